@@ -1,0 +1,33 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+SHARED = Path(os.environ.get("RAREFIT_SHARED", Path(__file__).parents[2] / "shared"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared" in item.fixturenames:
+            item.add_marker(pytest.mark.realdata)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets, reference values and awkward inputs."""
+    if not (SHARED / "data").is_dir():
+        stop = pytest.fail if os.environ.get("RAREFIT_REQUIRE_DATA") else pytest.skip
+        stop(f"The public data sets are not at {SHARED}; set RAREFIT_SHARED.")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    """Values computed in R."""
+    return json.loads((shared / "reference" / "reference.json").read_text())
