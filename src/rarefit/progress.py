@@ -8,3 +8,11 @@ Progress = Callable[[str, int, int], None]
 
 def silent(stage: str, done: int, total: int) -> None:
     """Show no progress."""
+
+
+Say = Callable[[str], None]
+"""Called with each line on how the input was read, before long work starts."""
+
+
+def quiet(line: str) -> None:
+    """Say nothing."""

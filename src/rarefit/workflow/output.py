@@ -1,0 +1,147 @@
+"""Output that appears whole or not at all, and never replaces what rarefit did not write.
+
+Everything is written beside its target under a hidden name, then renamed into place.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rarefit.errors import RarefitError
+
+MANIFEST = ".rarefit"
+"""Lists the files of an output folder, so that --force can tell them from the user's own."""
+
+_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db"}
+
+
+def default_folder(name: str) -> Path:
+    """A folder under runs/ that does not exist yet."""
+    return Path("runs") / f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
+
+
+def check_folder(out: str | Path, force: bool = False) -> None:
+    """Refuse a folder that cannot be written. Call it before long work; `new_folder` checks again."""
+    folder = Path(out)
+    with _explained(out):
+        _check_writable(folder)
+        if not folder.exists():
+            return
+        if not folder.is_dir():
+            raise RarefitError(f"{out} is a file. Give --out the name of a new folder.")
+        if folder.samefile("."):
+            raise RarefitError(f"{out} is the working folder. Give --out a new folder inside it.")
+        held = _contents(folder)
+        if foreign := sorted(held - _manifest(folder)):
+            raise RarefitError(
+                f"{out} holds {foreign[0]!r}, which rarefit did not write, so it is never replaced. "
+                "Give --out a new folder."
+            )
+        if held and not force:
+            raise RarefitError(f"{out} holds an earlier run. Give --out a new folder, or add --force.")
+
+
+def check_file(out: str | Path, force: bool = False) -> None:
+    """Refuse a file that cannot be written. Call it before long work; `new_file` checks again."""
+    with _explained(out):
+        _check_writable(Path(out))
+        if Path(out).is_dir():
+            raise RarefitError(f"{out} is a folder. Give --out the name of a file.")
+        if Path(out).exists() and not Path(out).is_file():
+            raise RarefitError(f"{out} is not an ordinary file. Give --out the name of a new file.")
+        if Path(out).exists() and not force:
+            raise RarefitError(f"{out} exists. Give --out a new name, or add --force to replace it.")
+
+
+@contextmanager
+def new_folder(out: str | Path, force: bool = False) -> Iterator[Path]:
+    """An empty folder to write into, which becomes `out` if the block ends without an error."""
+    check_folder(out, force)
+    target = Path(out).resolve()
+    with _explained(out), _draft_of(target) as draft:
+        draft.mkdir()
+        yield draft
+        (draft / MANIFEST).write_text(json.dumps(sorted(_contents(draft)), indent=1), encoding="utf-8")
+        for name in _contents(draft) | {MANIFEST}:
+            _flush(draft / name)
+        check_folder(out, force)
+        if force and target.exists():
+            _replace_folder(draft, target)
+        else:
+            draft.rename(target)  # Fails if another run has filled the folder meanwhile.
+
+
+@contextmanager
+def new_file(out: str | Path, force: bool = False) -> Iterator[Path]:
+    """A path to write to, which becomes `out` if the block ends without an error."""
+    check_file(out, force)
+    target = Path(out).resolve()
+    with _explained(out), _draft_of(target) as draft:
+        yield draft
+        _flush(draft)
+        check_file(out, force)
+        draft.replace(target)
+
+
+@contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".rarefit-partial-", dir=target.parent) as scratch:
+        yield Path(scratch) / target.name
+
+
+def _replace_folder(draft: Path, target: Path) -> None:
+    """Folders cannot be swapped in one step. Killed between the two, the earlier run is whole beside it."""
+    earlier = target.with_name(f"{target.name}.earlier-{draft.parent.name.rpartition('-')[2]}")
+    try:
+        target.rename(earlier)
+        draft.rename(target)
+    finally:
+        if earlier.exists() and not target.exists():
+            earlier.rename(target)
+        shutil.rmtree(earlier, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    """A full disk can go unreported until the data leave the cache."""
+    with path.open("r+b") as file:
+        os.fsync(file)
+
+
+def _contents(folder: Path) -> set[str]:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    names = {path.relative_to(folder).as_posix() for path in files if path.name not in _FILE_BROWSER_LITTER}
+    return names - {MANIFEST}
+
+
+def _manifest(folder: Path) -> set[str]:
+    try:
+        return set(json.loads((folder / MANIFEST).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return set()
+
+
+def _check_writable(target: Path) -> None:
+    target = target.resolve()
+    parent = next((path for path in target.parents if path.exists()), target)
+    if not parent.is_dir():
+        raise RarefitError(f"{parent} is a file, so nothing can be written inside it. Choose another --out.")
+    for path in (parent, target):
+        if path.exists() and not os.access(path, os.W_OK):
+            raise RarefitError(f"{path} is read-only. Choose another --out.")
+
+
+@contextmanager
+def _explained(out: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RarefitError(
+            f"{out} could not be written: {error.strerror or error}. What was there is unchanged. "
+            "Check the free space and that no other run is writing there, or choose another --out."
+        ) from error
