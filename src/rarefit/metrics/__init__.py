@@ -1,0 +1,1 @@
+"""Estimates, patient-level intervals and thresholds. Arrays only."""
