@@ -1,0 +1,121 @@
+"""Curves for one label. Each function takes that label's rows of a table, and returns `ax`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rarefit.report.style import BLUE, GREY, GUIDE, ORANGE, SOFT, as_percent, dress, short
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_QUARTERS = (0, 0.25, 0.5, 0.75, 1)
+_STRIP = 0.26  # The height of the strip below zero that shows the data's spread, as a share of the plot's.
+
+Point = tuple[float, float]
+
+
+def plot_roc(table: pd.DataFrame, ax: Axes, point: Point | None = None) -> Axes:
+    """`sensitivity` against `false_positive_rate`. `point` marks the threshold in use."""
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.text(0.62, 0.54, "chance", color=SOFT)
+    _unit_curve(ax, table["false_positive_rate"], table["sensitivity"], point)
+    dress(ax, "Negatives flagged (1 − specificity)", "Positives found (sensitivity)")
+    return ax
+
+
+def plot_precision_recall(
+    table: pd.DataFrame, ax: Axes, prevalence: float | None = None, point: Point | None = None
+) -> Axes:
+    """`precision` against `recall`. Chance gives a precision equal to `prevalence`."""
+    if prevalence is not None:
+        ax.plot([0, 1], [prevalence, prevalence], **GUIDE)
+    _unit_curve(ax, table["recall"], table["precision"], point)
+    dress(ax, "Positives found (sensitivity)", "Flags that are right (PPV)")
+    return ax
+
+
+def plot_calibration(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = None) -> Axes:
+    """`observed` against `risk`, in a band from `low` to `high`.
+
+    `spread` (`left`, `right`, `positives`, `negatives`) is drawn below, each kind at its own scale.
+    """
+    top = min(1.0, 1.05 * max(table["risk"].max(), table["observed"].max()))
+    ax.plot([0, top], [0, top], **GUIDE)
+    _band(ax, table["risk"], table["observed"], table["low"], table["high"].clip(upper=top))
+    if spread is not None:
+        middle, reach = -top * _STRIP / 2, top * _STRIP * 0.44
+        for kind, sign, colour in (("positives", 1, ORANGE), ("negatives", -1, GREY)):
+            _histogram(ax, spread["left"], spread["right"], spread[kind], middle, sign * reach, colour)
+            ax.text(top, middle + sign * reach / 2, kind, color=SOFT, size="small", ha="right", va="center")
+    ticks = _risk_ticks(top)
+    ax.set(xticks=ticks, yticks=ticks, xlim=(0, top), ylim=(0 if spread is None else -top * _STRIP, top))
+    _percent_axes(ax)
+    dress(ax, "Predicted risk", "Share who are positive")
+    return ax
+
+
+def plot_decision_curve(table: pd.DataFrame, ax: Axes) -> Axes:
+    """The model's `net_benefit`, and that of flagging everyone (`treat_all`), against `threshold`."""
+    threshold, model, everyone = (table[name].to_numpy() for name in ("threshold", "net_benefit", "treat_all"))
+    top = max(np.nanmax(model), np.nanmax(everyone), 1e-6)
+    # Show the thresholds at which flagging is worth something, and at least twice the prevalence.
+    right = min(1.0, max(1.1 * threshold[model > 0.05 * top].max(initial=0), 2 * top))
+    ax.plot([0, right], [0, 0], color=SOFT, linewidth=1.1)
+    ax.plot(threshold, 1000 * everyone, **GUIDE)
+    ax.plot(threshold, 1000 * model, color=BLUE, linewidth=2.2)
+    ax.set(xticks=_risk_ticks(right), yticks=1000 * _risk_ticks(1.08 * top))
+    ax.set(xlim=(0, right), ylim=(-120 * top, 1080 * top))
+    ax.xaxis.set_major_formatter(as_percent)
+    ax.text(0.98, 0.03, "flag no one", transform=ax.transAxes, color=SOFT, ha="right")
+    dress(ax, "Risk at which one would act", "Net positives found per 1,000")
+    return ax
+
+
+def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = None) -> Axes:
+    """`risk` (from `low` to `high`) against one `column`'s `value`, over a histogram (`start`, `end`, `rows`)."""
+    top = min(1.0, 1.1 * table["risk"].max())
+    _band(ax, table["value"], table["risk"], table["low"], table["high"])
+    if spread is not None:
+        _histogram(ax, spread["start"], spread["end"], spread["rows"], -top * _STRIP, top * _STRIP * 0.8, GREY)
+    ax.set(yticks=_risk_ticks(top), xlim=(table["value"].min(), table["value"].max()))
+    ax.set_ylim(0 if spread is None else -top * _STRIP, top)
+    ax.locator_params("x", nbins=4)
+    ax.yaxis.set_major_formatter(as_percent)
+    dress(ax, short(table["column"].iloc[0]), "Risk", grid="y")
+    return ax
+
+
+def _unit_curve(ax: Axes, x: pd.Series, y: pd.Series, point: Point | None) -> None:
+    ax.plot(x.to_numpy(), y.to_numpy(), color=BLUE, linewidth=2.2)
+    if point is not None:
+        ax.plot(*point, "o", color=ORANGE, markersize=9, markeredgecolor="white", clip_on=False)
+    ax.set(xticks=_QUARTERS, yticks=_QUARTERS, xlim=(-0.005, 1.005), ylim=(-0.01, 1.01))
+    _percent_axes(ax)
+
+
+def _band(ax: Axes, x: pd.Series, y: pd.Series, low: pd.Series, high: pd.Series) -> None:
+    ax.fill_between(x.to_numpy(), low.to_numpy(), high.to_numpy(), color=BLUE, alpha=0.15, linewidth=0)
+    ax.plot(x.to_numpy(), y.to_numpy(), color=BLUE, linewidth=2.2)
+
+
+def _histogram(
+    ax: Axes, left: pd.Series, right: pd.Series, counts: pd.Series, base: float, reach: float, colour: str
+) -> None:
+    heights = base + reach * counts.to_numpy() / max(counts.max(), 1)
+    edges = np.column_stack([left, right]).ravel()
+    ax.fill_between(edges, base, heights.repeat(2), color=colour, linewidth=0)
+
+
+def _risk_ticks(top: float) -> np.ndarray:
+    """Three to five round values from zero, so that none falls in the strip below it."""
+    steps = 10 ** np.floor(np.log10(top / 4.5)) * np.array([1, 2, 2.5, 5, 10])
+    return np.arange(0, top * 1.0001, steps[steps >= top / 4.5][0])
+
+
+def _percent_axes(ax: Axes) -> None:
+    ax.xaxis.set_major_formatter(as_percent)
+    ax.yaxis.set_major_formatter(as_percent)

@@ -1,0 +1,44 @@
+"""Numbers as a reader expects them. An undefined value is a dash, never 0."""
+
+import math
+from collections.abc import Callable
+
+DASH = "–"
+Format = Callable[[float], str]
+
+
+def count(value: float) -> str:
+    return DASH if math.isnan(value) else f"{value:,.0f}"
+
+
+def decimal(value: float, places: int = 3) -> str:
+    return DASH if math.isnan(value) else f"{value:z.{places}f}".replace("-", "−")
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """For values of any size: 0.00123, 1.20, 1,230, 1.23e+09."""
+    if math.isnan(value):
+        return DASH
+    if 10 ** (digits - 1) <= abs(value) < 1e6:
+        return count(value).replace("-", "−")
+    text = f"{value:z#.{digits}g}".removesuffix(".").replace("inf", "∞")
+    return "−" + text[1:] if value < 0 else text
+
+
+def percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if math.isnan(share):
+        return DASH
+    if 0 < share < 0.00995:
+        return f"{100 * share:.2g}%" if share >= 1e-6 else "<0.0001%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:z.1%}".replace("-", "−")
+
+
+def interval(low: float, high: float, style: Format) -> str:
+    return "" if math.isnan(low) or math.isnan(high) else f"{style(low)} to {style(high)}"
+
+
+def with_interval(value: float, low: float, high: float, style: Format, name: str = "") -> str:
+    """0.812 (0.790 to 0.833), with `name` before the bounds."""
+    bounds = interval(low, high, style)
+    return f"{style(value)} ({name}{bounds})" if bounds else style(value)

@@ -1,0 +1,145 @@
+"""The parts that a page is made of, and their conversion to one HTML file.
+
+Every string is plain text and is escaped on the way out. The only markup is a figure's SVG.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A table entry with more than text: an interval below it, a link, or a bar of length 0 to 1."""
+
+    text: str
+    detail: str = ""
+    anchor: str = ""
+    bar: float | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `n_text` columns hold words and the others numbers. Long tables scroll."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    caption: str = ""
+    n_text: int = 1
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    style: Literal["body", "aside", "warning", "code"] = "body"
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`alt` tells someone who cannot see the figure what it shows; `caption` says how to read it."""
+
+    path: str
+    svg: str
+    width: int
+    title: str
+    caption: str
+    alt: str
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """A thousand cases as dots, in the order found, missed, false alarms, cleared."""
+
+    title: str
+    counts: Sequence[int]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Slider:
+    """`grid` has a row (threshold, tp, fn, fp, tn) for each position, by rising threshold.
+
+    Predictive values and the dots assume `prevalence`, or that of the counts if it is None.
+    """
+
+    name: str
+    grid: Sequence[Sequence[float]]
+    start: int
+    prevalence: float | None
+    caption: str
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Blocks side by side, as far as the screen allows."""
+
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Drawer:
+    """Blocks under a heading that opens and closes."""
+
+    title: str
+    blocks: Sequence[Block]
+    detail: str = ""
+    anchor: str = ""
+    open: bool = False
+
+
+Block = Table | Text | Figure | Crowd | Slider | Columns | Drawer
+
+
+@dataclass(frozen=True)
+class Section:
+    """A section without blocks is left out."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A headline number."""
+
+    name: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Card:
+    """A question of the first screen, and its answer in a few sentences."""
+
+    title: str
+    sentences: Sequence[str]
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    kind: str
+    title: str
+    lead: str
+    tiles: Sequence[Tile]
+    cards: Sequence[Card]
+    picture: Block | None
+    sections: Sequence[Section]
+
+    def html(self) -> str:
+        return _TEMPLATES.get_template("page.html").render(page=self)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("rarefit.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)

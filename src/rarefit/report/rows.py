@@ -1,0 +1,94 @@
+"""Charts with one named row for each row of a table, in its order. Each function returns `ax`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from rarefit.report import numbers
+from rarefit.report.style import BLUE, GUIDE, ORANGE, SKY, SOFT, dress, name_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WIDEST_RATIO = 1e3  # Beyond this an odds ratio says only "very large", and would squeeze the others.
+
+
+def plot_label_counts(table: pd.DataFrame, ax: Axes) -> Axes:
+    """`positives` and `positive_patients` for each `label`, as in labels.csv."""
+    shares = zip(table["positives"], table["prevalence"], strict=True)
+    name_rows(ax, table["label"], (f"{numbers.count(n)} ({numbers.percent(share)})" for n, share in shares))
+    _bars(ax, table["positives"], SKY)
+    _bars(ax, table["positive_patients"], BLUE)
+    ax.locator_params("x", integer=True)
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    repeats = (table["positives"] > table["positive_patients"]).any()
+    dress(ax, "Positive patients (dark) and rows (light)" if repeats else "Positive rows", grid="x")
+    return ax
+
+
+def plot_importance(table: pd.DataFrame, ax: Axes) -> Axes:
+    """Each `column`'s `share` of one label's importance."""
+    name_rows(ax, table["column"], map(numbers.percent, table["share"]))
+    _bars(ax, 100 * table["share"], BLUE)
+    dress(ax, "Share of importance (%)", grid="x")
+    return ax
+
+
+def plot_contributions(table: pd.DataFrame, ax: Axes) -> Axes:
+    """One case's `contribution` to one logit from each `column`, named with the case's `value`."""
+    cells = zip(table["column"], table["value"], strict=True)
+    signed = (f"{value:+z.2f}".replace("-", "−") for value in table["contribution"])
+    name_rows(ax, (f"{column} = {value}" if value else column for column, value in cells), signed)
+    _bars(ax, table["contribution"].clip(lower=0), ORANGE)
+    _bars(ax, table["contribution"].clip(upper=0), BLUE)
+    ax.axvline(0, color=SOFT, linewidth=1)
+    dress(ax, "← lowers the log odds · raises them →", grid="x")
+    return ax
+
+
+def plot_metric(table: pd.DataFrame, ax: Axes, by: str = "label", name: str = "AUROC") -> Axes:
+    """One metric's `value`, from `low` to `high`, for each label, subgroup or variant (the column `by`)."""
+    estimates = table[["value", "low", "high"]].to_numpy(float)
+    name_rows(ax, table[by], (numbers.with_interval(*row, numbers.decimal) for row in estimates))  # type: ignore[call-arg]
+    _intervals(ax, estimates)
+    if name == "AUROC":
+        ax.axvline(0.5, **GUIDE)
+    ax.locator_params("x", nbins=4)
+    dress(ax, name, grid="x")
+    return ax
+
+
+def plot_odds_ratios(table: pd.DataFrame, ax: Axes) -> Axes:
+    """A forest plot of each `term`'s `odds_ratio`, from `low` to `high`, as in effects.csv."""
+    ratios = table[["odds_ratio", "low", "high"]].to_numpy(float)
+    name_rows(ax, table["term"], (numbers.with_interval(*row, numbers.significant) for row in ratios))  # type: ignore[call-arg]
+    logs = np.log10(ratios.clip(1 / _WIDEST_RATIO, _WIDEST_RATIO))
+    _intervals(ax, logs)
+    ax.axvline(0, **GUIDE)
+    low, high = np.nanmin(logs, initial=-0.1) - 0.06, np.nanmax(logs, initial=0.1) + 0.06
+    base = next(base for base in (1.25, 1.5, 2, 4, 10, 100) if high - low < 5.5 * np.log10(base))
+    powers = np.arange(np.ceil(low / np.log10(base)), high / np.log10(base))
+    ax.set_xticks(powers * np.log10(base), [f"{base**power:.{2 if power < 0 else 5}g}" for power in powers])
+    ax.set_xlim(low, high)
+    dress(ax, "Odds ratio (log scale)", grid="x")
+    return ax
+
+
+def _bars(ax: Axes, lengths: ArrayLike, colour: str) -> None:
+    """All bars as one outline, which is many times quicker to draw than a patch for each."""
+    ends = np.nan_to_num(np.asarray(lengths, dtype=float))
+    y = np.arange(len(ends))[:, None] + [-0.34, -0.34, 0.34, 0.34]
+    outline = ax.fill_betweenx(y.ravel(), (ends[:, None] * [0, 1, 1, 0]).ravel(), color=colour, linewidth=0)
+    outline.sticky_edges.x.append(0)
+    ax.locator_params("x", nbins=4)
+
+
+def _intervals(ax: Axes, estimates: np.ndarray) -> None:
+    value, low, high = estimates.T
+    rows = np.arange(len(estimates))
+    ax.hlines(rows, low, high, color=BLUE, linewidth=1.6)
+    ax.plot(value, rows, "o", color=BLUE, markersize=6.5, zorder=3)
