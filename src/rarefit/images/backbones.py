@@ -1,0 +1,68 @@
+"""Find a backbone's files, on the hub or in a folder, and read its recipe from them."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import disable_progress_bars
+
+from rarefit.errors import RarefitError
+from rarefit.images.provenance import Precision, Recipe
+
+# No Python file and no pickle is ever fetched.
+_CONFIG, _PREPROCESSOR, _WEIGHTS = "config.json", "preprocessor_config.json", "model*.safetensors*"
+
+
+def backbone_folder(backbone: str, revision: str | None) -> Path:
+    """A hub model is downloaded on first use, and works offline after that."""
+    if Path(backbone).is_dir():
+        return Path(backbone)
+    try:
+        with disable_progress_bars():
+            files = [_CONFIG, _PREPROCESSOR, _WEIGHTS]
+            return Path(snapshot_download(backbone, revision=revision, allow_patterns=files))
+    except (OSError, HFValidationError) as error:
+        raise RarefitError(
+            f"The backbone {backbone!r} is no folder here, and could not be fetched from the Hugging Face "
+            f"hub ({str(error).splitlines()[0]}). Check the name and the connection, or give --backbone "
+            "a folder that holds the model."
+        ) from error
+
+
+def read_recipe(backbone: str, precision: Precision, revision: str | None = None) -> Recipe:
+    folder = backbone_folder(backbone, revision)
+    local = Path(backbone).is_dir()
+    try:
+        settings = json.loads((folder / _PREPROCESSOR).read_bytes())
+        normalised = settings.get("do_normalize", True)
+        return Recipe(
+            backbone=str(folder.resolve()) if local else backbone,
+            revision=None if local else folder.name,
+            checksum=_checksum(folder),
+            size=_input_size(settings),
+            mean=settings["image_mean"] if normalised else (0, 0, 0),
+            std=settings["image_std"] if normalised else (1, 1, 1),
+            precision=precision,
+        )
+    except (OSError, KeyError, ValueError) as error:
+        raise RarefitError(
+            f"{backbone} cannot serve as a backbone ({error}). It must be an image model saved by "
+            f"transformers, with {_CONFIG}, {_PREPROCESSOR} and model.safetensors."
+        ) from error
+
+
+def _input_size(settings: dict[str, Any]) -> int:
+    """The side of the square that the network was trained to see."""
+    size = settings["crop_size" if settings.get("do_center_crop") else "size"]
+    return size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
+
+
+def _checksum(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in [folder / _CONFIG, *(sorted(folder.glob(_WEIGHTS)) or [folder / "model.safetensors"])]:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:16]

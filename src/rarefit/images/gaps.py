@@ -1,0 +1,70 @@
+"""Rows without a usable image: refused all together, or left out and reported."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from rarefit.errors import RarefitError
+from rarefit.notes import Note
+
+Faults = dict[int, str]
+"""What is wrong with a row's image, as the end of a sentence that starts with its name."""
+
+_LISTED = 30
+
+
+@dataclass
+class Gaps:
+    """`missing` marks the ids that `source` lacks."""
+
+    ids: pa.Array
+    missing: np.ndarray
+    sheet: str
+    source: str
+    skip_bad: bool
+    faults: Faults = field(default_factory=dict)
+
+    @property
+    def found(self) -> np.ndarray:
+        found = ~self.missing
+        found[list(self.faults)] = False
+        return found
+
+    def add(self, faults: Faults) -> None:
+        """Raise if the run cannot go on."""
+        self.faults |= faults
+        if not self.found.any():
+            raise RarefitError(f"{self._account()}\nCheck the ids and the path.")
+        if not (self.skip_bad or self.found.all()):
+            remedy = "Repair or add them, or go on without them with --skip-bad-images."
+            raise RarefitError(f"{self._account()}\n{remedy}")
+
+    def notes(self) -> list[Note]:
+        if self.found.all():
+            return []
+        summary = f"{(~self.found).sum():,} of {len(self.ids):,} rows had no usable image and were left out."
+        return [Note("warning", "bad images", "images", f"{summary}\n{self._listing()}", summary)]
+
+    def _account(self) -> str:
+        count = f"{(~self.found).sum():,} of {len(self.ids):,}"
+        return f"{self.sheet}: {count} images cannot be used.\n{self._listing()}"
+
+    def _listing(self) -> str:
+        unreadable = (f"{self.ids[row]} {fault}" for row, fault in sorted(self.faults.items()))
+        absent = map(self._absence, np.flatnonzero(self.missing)[:_LISTED].tolist())
+        lines = _first(unreadable, len(self.faults), "unreadable") + _first(
+            absent, self.missing.sum(), "missing"
+        )
+        return "\n".join(f"  {line}" for line in lines)
+
+    def _absence(self, row: int) -> str:
+        name = self.ids[row].as_py()
+        return f"{name} is not in {self.source}" if name else f"row {row + 1} has no id"
+
+
+def _first(lines: Iterable[str], count: int, kind: str) -> list[str]:
+    rest = [f"and {count - _LISTED:,} more are {kind}"] if count > _LISTED else []
+    return [*islice(lines, _LISTED), *rest]
