@@ -45,40 +45,26 @@ class EmbeddingsFile:
 
     def read(self, positions: np.ndarray, progress: Progress) -> tuple[np.ndarray, Faults]:
         """The vectors at `positions`, and the rows that cannot be used. Those, and MISSING, are zeros."""
-        vectors = new_matrix(len(positions), self.provenance.dimension)
+        dimension = self.provenance.dimension
+        vectors = new_matrix(len(positions), dimension)
         faults: Faults = {}
         order = np.argsort(positions)
         rising = positions[order]
-        for start, lists in self._batches(progress):
-            rows = order[slice(*np.searchsorted(rising, [start, start + len(lists)]))]
-            values, usable = self._values(lists.take(positions[rows] - start))
-            vectors[rows[usable]] = values
-            fault = f"has a vector that is not {vectors.shape[1]} finite numbers"
-            faults |= dict.fromkeys(rows[~usable].tolist(), fault)
-        return vectors, faults
-
-    def _batches(self, progress: Progress) -> Iterator[tuple[int, pa.Array]]:
         with self._opened() as file:
-            start, size = 0, block_rows(self.provenance.dimension)
-            for batch in file.iter_batches(size, columns=["embedding"], use_threads=False):
-                yield start, batch["embedding"]
-                start += len(batch)
-                progress("Reading embeddings", start, len(self.ids))
-
-    def _values(self, lists: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """The usable lists as a matrix, and which they are."""
-        dimension = self.provenance.dimension
-        usable = pc.list_value_length(lists).fill_null(0).to_numpy() == dimension
-        flat = (lists if usable.all() else lists.filter(usable)).flatten().cast(pa.float32(), safe=False)
-        values = flat.to_numpy(zero_copy_only=False).reshape(-1, dimension)
-        finite = np.isfinite(values).all(axis=1)
-        usable[usable] = finite
-        return values if finite.all() else values[finite], usable
+            for start, lists in _batches(file, block_rows(dimension)):
+                rows = order[slice(*np.searchsorted(rising, [start, start + len(lists)]))]
+                values, usable = _as_matrix(lists.take(positions[rows] - start), dimension)
+                vectors[rows[usable]] = values
+                faults |= dict.fromkeys(
+                    rows[~usable].tolist(), f"has a vector that is not {dimension} finite numbers"
+                )
+                progress("Reading embeddings", start + len(lists), len(self.ids))
+        return vectors, faults
 
     def _dimension(self, file: pq.ParquetFile) -> int:
         """The commonest length among the first lists, so that an odd first row is the one blamed."""
-        for batch in file.iter_batches(100, columns=["embedding"], use_threads=False):
-            lengths = pc.list_value_length(batch["embedding"])
+        for _, lists in _batches(file, 100):
+            lengths = pc.list_value_length(lists)
             if commonest := pc.mode(lengths.filter(pc.greater(lengths, 0))).to_pylist():
                 return commonest[0]["mode"]
         raise RarefitError(f"{self.path} holds only empty vectors. {_LAYOUT}")
@@ -106,3 +92,21 @@ class EmbeddingsFile:
             raise RarefitError(f"{self.path} does not exist. Check the path of --embeddings.") from error
         except (OSError, pa.ArrowException) as error:
             raise RarefitError(f"{self.path} cannot be read ({error}). {_LAYOUT}") from error
+
+
+def _batches(file: pq.ParquetFile, size: int) -> Iterator[tuple[int, pa.Array]]:
+    """Each batch of lists, with the position of its first."""
+    start = 0
+    for batch in file.iter_batches(size, columns=["embedding"], use_threads=False):
+        yield start, batch["embedding"]
+        start += len(batch)
+
+
+def _as_matrix(lists: pa.Array, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """The usable lists as a matrix, and which they are."""
+    usable = pc.list_value_length(lists).fill_null(0).to_numpy() == dimension
+    flat = (lists if usable.all() else lists.filter(usable)).flatten().cast(pa.float32(), safe=False)
+    values = flat.to_numpy(zero_copy_only=False).reshape(-1, dimension)
+    finite = np.isfinite(values).all(axis=1)
+    usable[usable] = finite
+    return values if finite.all() else values[finite], usable

@@ -1,0 +1,50 @@
+import json
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAREFIT_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def make_backbone(tmp_path_factory):
+    """Save a real network of toy size, with seeded random weights, as transformers does."""
+    import torch
+    import transformers
+
+    def make(kind="Dinov2", seed=0):
+        settings = dict(
+            hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=8
+        )
+        if kind == "ResNet":
+            settings = dict(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+        folder = tmp_path_factory.mktemp(kind)
+        torch.manual_seed(seed)
+        config = getattr(transformers, f"{kind}Config")(**settings)
+        transformers.AutoModel.from_config(config).save_pretrained(folder)
+        preprocessor = {"size": 32, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+        (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def backbone(make_backbone):
+    return make_backbone()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Forty pictures of noise, 00.png to 39.png."""
+    from PIL import Image
+
+    (folder := tmp_path / "images").mkdir()
+    for number, pixels in enumerate(
+        np.random.default_rng(0).integers(256, size=(40, 48, 40), dtype=np.uint8)
+    ):
+        Image.fromarray(pixels).save(folder / f"{number:02}.png")
+    return folder
