@@ -29,6 +29,3 @@ class Ladder:
     @property
     def negatives(self) -> int:
         return int(self.fp[-1])
-
-    def precision(self, negative_weight: float = 1.0) -> np.ndarray:
-        return self.tp / (self.tp + negative_weight * self.fp)

@@ -34,7 +34,7 @@ class ThresholdRule:
             return cls(name, value)
         raise RarefitError(
             f"--threshold {text!r} is not a rule. Give prevalence, youden, f1, a risk between 0 and 1, "
-            "sensitivity=0.9 or specificity=0.9 (above 0, at most 1), or cost=9 (a miss costs 9 false alarms)."
+            "sensitivity=0.9 or specificity=0.9 (above 0, at most 1), or cost=9 (false alarms for one miss)."
         )
 
     def __str__(self) -> str:

@@ -1,7 +1,7 @@
-"""Predictions and outcomes in, every table of results out. Training and evaluation share it."""
+"""What goes into measuring, and what comes out."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -71,34 +71,4 @@ class Measured:
     spread: pd.DataFrame
     grid: pd.DataFrame
     confusion: pd.DataFrame | None
-    notes: list[Note] = field(default_factory=list)
-
-
-def find_subgroups(columns: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The row positions of each "COLUMN=LEVEL". Call it before fitting: it refuses unusable columns."""
-    raise NotImplementedError
-
-
-def measure(
-    names: Sequence[str],
-    targets: np.ndarray,
-    predictions: Predictions,
-    groups: np.ndarray | None = None,
-    *,
-    cv: CrossValidation | None = None,
-    thresholds: np.ndarray | None = None,
-    validated: np.ndarray | None = None,
-    population: Mapping[str, float] | None = None,
-    subgroups: Mapping[str, np.ndarray] | None = None,
-    variants: Mapping[str, Predictions] | None = None,
-    seed: int = 0,
-) -> Measured:
-    """Measure one split: "cv" with `cv`, otherwise "test".
-
-    `targets` is (rows, labels) of 1, 0 or NaN, or (rows,) class indices with -1 for unknown. Classes
-    found only in a test set come last in `names`, with no column of risks. `groups` are integer patient
-    codes. `thresholds` are the final model's, on the scale of the risks. Labels not `validated` stay out
-    of `macro`. `population` maps a label to the prevalence its risks were restated for. Each of the
-    `variants` is compared with the first.
-    """
-    raise NotImplementedError
+    notes: list[Note]

@@ -1,0 +1,82 @@
+"""Whether risks are right as probabilities: losses, observed over expected, and the calibration line."""
+
+import math
+
+import numpy as np
+
+from rarefit.losses import sigmoid
+from rarefit.metrics.calibration import fit_intercept, fit_recalibration
+from rarefit.metrics.cohort import Cohort
+from rarefit.metrics.intervals import Estimate, amount_estimate, normal_estimate
+from rarefit.metrics.prevalence import odds_factor
+
+EPSILON = float(np.finfo(float).eps)  # Risks of exactly 0 and 1 are moved in this far before a logarithm.
+
+
+def loss_estimates(
+    y: np.ndarray, risk: np.ndarray, cohort: Cohort, z: float, population: float | None = None
+) -> dict[str, Estimate]:
+    """Brier score, log loss and observed over expected. A `population` prevalence reweights the classes."""
+    missed = np.where(y, 1 - risk, risk)
+    terms = [np.ones(len(y)), risk, missed**2, surprise(np.where(y, risk, 1 - risk))]
+    positive = cohort.take(y).totals(*(term[y] for term in terms))
+    negative = cohort.totals(*(np.where(y, 0, term) for term in terms))
+    if population is not None:
+        positive, negative = population * positive / positive[0], (1 - population) * negative / negative[0]
+    rows, expected, squared, logarithmic = positive + negative
+    observed, n_patients = positive[0], cohort.n_patients
+    if math.isnan(rows[0]):  # One class alone cannot be reweighted.
+        return {}
+    # The outcome that one more positive patient would add, as a share of all rows.
+    event = observed[0] / rows[0] / cohort.patients_among(y) if y.any() else 1 / n_patients
+    estimates = {
+        "brier": amount_estimate(squared / rows, min(event, 1 / n_patients), z),
+        "log_loss": loss_estimate(logarithmic / rows, n_patients, z),
+    }
+    if expected[0] > 0:
+        ratio = observed / expected
+        estimates["observed_over_expected"] = amount_estimate(ratio, event * rows[0] / expected[0], z)
+    return estimates
+
+
+def surprise(risk_of_outcome: np.ndarray) -> np.ndarray:
+    """Each row's log loss."""
+    return -np.log(np.maximum(risk_of_outcome, EPSILON))
+
+
+def loss_estimate(values: np.ndarray, n_patients: int, z: float) -> Estimate:
+    """For a mean log loss. An outcome unseen in n patients would cost about ln n."""
+    return amount_estimate(values, math.log(n_patients + 1) / n_patients, z)
+
+
+def sample_logit(y: np.ndarray, risk: np.ndarray, population: float | None = None) -> np.ndarray:
+    """Logits at these rows' own prevalence. Sampling on the outcome only shifts them."""
+    risk = np.clip(risk, EPSILON, 1 - EPSILON)
+    logit = np.log(risk / (1 - risk))
+    return logit if population is None else logit + np.log(odds_factor(population, y.mean()))
+
+
+def calibration_intercept(y: np.ndarray, logit: np.ndarray, cohort: Cohort, z: float) -> Estimate:
+    """a in logit P(y) = a + logit. Each draw is one Newton step from the estimate."""
+    intercept = fit_intercept(y.astype(float), logit, np.ones(len(y)))
+    fitted = sigmoid(intercept + logit)
+    return _one_step(intercept, y - fitted, float(fitted @ (1 - fitted)), cohort, z)
+
+
+def calibration_slope(y: np.ndarray, logit: np.ndarray, cohort: Cohort, z: float) -> Estimate:
+    """b in logit P(y) = a + b·logit. It has no finite estimate unless the classes overlap."""
+    positive, negative = logit[y], logit[~y]
+    if positive.min() >= negative.max() or positive.max() <= negative.min():
+        return Estimate()
+    intercept, slope = fit_recalibration(y, logit)
+    fitted = sigmoid(intercept + slope * logit)
+    curvature = fitted * (1 - fitted)
+    centred = logit - curvature @ logit / curvature.sum()
+    return _one_step(slope, (y - fitted) * centred, float(curvature @ centred**2), cohort, z)
+
+
+def _one_step(value: float, scores: np.ndarray, information: float, cohort: Cohort, z: float) -> Estimate:
+    if not information > 0:
+        return Estimate()
+    steps = cohort.totals(scores)[0, 1:] / information
+    return normal_estimate(np.append(value, value + steps), information**-0.5, z)
