@@ -60,7 +60,9 @@ def plot_calibration(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None 
 
 def plot_decision_curve(table: pd.DataFrame, ax: Axes) -> Axes:
     """The model's `net_benefit`, and that of flagging everyone (`treat_all`), against `threshold`."""
-    threshold, model, everyone = (table[name].to_numpy() for name in ("threshold", "net_benefit", "treat_all"))
+    threshold, model, everyone = (
+        table[name].to_numpy() for name in ("threshold", "net_benefit", "treat_all")
+    )
     top = max(np.nanmax(model), np.nanmax(everyone), 1e-6)
     # Show the thresholds at which flagging is worth something, and at least twice the prevalence.
     right = min(1.0, max(1.1 * threshold[model > 0.05 * top].max(initial=0), 2 * top))
@@ -80,7 +82,9 @@ def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = Non
     top = min(1.0, 1.1 * table["risk"].max())
     _band(ax, table["value"], table["risk"], table["low"], table["high"])
     if spread is not None:
-        _histogram(ax, spread["start"], spread["end"], spread["rows"], -top * _STRIP, top * _STRIP * 0.8, GREY)
+        _histogram(
+            ax, spread["start"], spread["end"], spread["rows"], -top * _STRIP, top * _STRIP * 0.8, GREY
+        )
     ax.set(yticks=_risk_ticks(top), xlim=(table["value"].min(), table["value"].max()))
     ax.set_ylim(0 if spread is None else -top * _STRIP, top)
     ax.locator_params("x", nbins=4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any
 
 from rarefit.report.page import Figure
@@ -82,6 +82,11 @@ class Gallery:
         stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:80].strip("-")
         candidates = (f"figures/{stem}{f'-{n}' * (n > 1)}.svg" for n in range(1, len(self.files) + 2))
         return next(path for path in candidates if path not in self.files)
+
+
+def rows_size(rows: Sized, width: float = 260) -> Size:
+    """The size for a chart with a line for each of `rows`."""
+    return width, 21 * max(len(rows), 2)
 
 
 def _new_axes() -> Axes:

@@ -41,4 +41,6 @@ def _matrix(ax: Axes, table: pd.DataFrame, totals: np.ndarray) -> None:
         size = "medium" if len(names) <= 8 else "small"
         for row, column in np.argwhere(counts):
             colour = "white" if shade[row, column] > 0.62 else INK
-            ax.text(column, row, f"{counts[row, column]:.0f}", color=colour, size=size, ha="center", va="center")
+            ax.text(
+                column, row, f"{counts[row, column]:.0f}", color=colour, size=size, ha="center", va="center"
+            )

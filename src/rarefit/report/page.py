@@ -58,7 +58,6 @@ class Crowd:
 
     title: str
     counts: Sequence[int]
-    caption: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,9 +76,10 @@ class Slider:
 
 @dataclass(frozen=True)
 class Columns:
-    """Blocks side by side, as far as the screen allows."""
+    """Blocks side by side, as far as the screen allows: two across, or three if `narrow`."""
 
     blocks: Sequence[Block]
+    narrow: bool = False
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,7 @@ class Page:
     cards: Sequence[Card]
     picture: Block | None
     sections: Sequence[Section]
+    holds_rows: bool = False
 
     def html(self) -> str:
         return _TEMPLATES.get_template("page.html").render(page=self)

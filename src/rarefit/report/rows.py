@@ -50,15 +50,15 @@ def plot_contributions(table: pd.DataFrame, ax: Axes) -> Axes:
     return ax
 
 
-def plot_metric(table: pd.DataFrame, ax: Axes, by: str = "label", name: str = "AUROC") -> Axes:
+def plot_metric(table: pd.DataFrame, ax: Axes, by: str = "label", metric: str = "AUROC") -> Axes:
     """One metric's `value`, from `low` to `high`, for each label, subgroup or variant (the column `by`)."""
     estimates = table[["value", "low", "high"]].to_numpy(float)
     name_rows(ax, table[by], (numbers.with_interval(*row, numbers.decimal) for row in estimates))  # type: ignore[call-arg]
     _intervals(ax, estimates)
-    if name == "AUROC":
+    if metric == "AUROC":
         ax.axvline(0.5, **GUIDE)
     ax.locator_params("x", nbins=4)
-    dress(ax, name, grid="x")
+    dress(ax, metric, grid="x")
     return ax
 
 

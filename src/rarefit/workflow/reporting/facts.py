@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Literal
 import pandas as pd
 
 from rarefit.notes import Note
+from rarefit.workflow.reporting.wording import counted
 
 if TYPE_CHECKING:
-    from rarefit.validation import Search, ValidatedClasses, ValidatedLabels
-    from rarefit.workflow.explaining import Explanation
+    from rarefit.explain.tables import Explanation
+    from rarefit.validation.options import Search
+    from rarefit.validation.results import ValidatedClasses, ValidatedLabels
     from rarefit.workflow.measuring import Measured
 
 
@@ -23,6 +25,11 @@ class Cohort:
     name: str
     rows: int
     patients: int
+
+    @property
+    def size(self) -> str:
+        rows = counted(self.rows, "row")
+        return rows if self.rows == self.patients else f"{rows} of {counted(self.patients, 'patient')}"
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,22 @@ class Study:
     threshold_rule: str = "prevalence"
     population: Mapping[str, float] = field(default_factory=dict)  # Prevalence, where risks were restated.
 
+    @property
+    def noun(self) -> str:
+        return "class" if self.task == "multiclass" else "label"
+
+    @property
+    def unit(self) -> str:
+        """What one row is called."""
+        return "patient" if self.cohort.rows == self.cohort.patients else "case"
+
+    @property
+    def subject(self) -> str:
+        """What is predicted: "death = yes", "3 classes of stage" or "14 labels"."""
+        if len(self.labels) == 1:
+            return str(self.labels["label"].iloc[0]) + (f" = {self.positive}" if self.positive else "")
+        return counted(len(self.labels), self.noun) + (f" of {self.outcome}" if self.outcome else "")
+
 
 @dataclass(frozen=True)
 class Training:
@@ -55,3 +78,14 @@ class Training:
     fold_column: str | None = None
     embedding: str | None = None  # The backbone or file that the vectors came from.
     test: Cohort | None = None
+
+    @property
+    def inputs(self) -> str:
+        columns = [counted(len(self.columns), "column")] * bool(self.columns)
+        return " and ".join([f"embeddings from {self.embedding}"] * bool(self.embedding) + columns)
+
+    @property
+    def scheme(self) -> str:
+        if self.fold_column:
+            return f"leaving out each of the {self.n_folds} values of {self.fold_column} in turn"
+        return f"{self.n_folds}-fold cross-validation"

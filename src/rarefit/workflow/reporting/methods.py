@@ -1,0 +1,102 @@
+"""The methods paragraph, written from what the run did."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rarefit.report.numbers import percent
+from rarefit.report.page import Block, Text
+from rarefit.validation.results import LabelModels
+from rarefit.workflow.reporting.facts import Study, Training
+from rarefit.workflow.reporting.wording import counted, listed, threshold_words
+
+_PENALTIES = {
+    "ridge": "with a ridge penalty",
+    "lasso": "with a lasso penalty",
+    "elastic-net": "with an elastic-net penalty (equal parts lasso and ridge)",
+    "none": "by maximum likelihood",
+    "firth": "by Firth’s penalised likelihood, with the intercept corrected for prediction",
+}
+_STRATEGIES = {
+    "softmax": "multinomial (softmax) regression",
+    "ovr": "one model for each class against the rest",
+    "ovo": "one model for each pair of classes",
+    "ordinal": "one model for each cut between the ordered classes",
+    "custom": "an output code given by the authors",
+}
+
+
+def training_methods(study: Study, training: Training) -> list[Block]:
+    opening = (
+        f"We developed a logistic regression model for {study.subject} on {study.cohort.size}, from "
+        f"{training.inputs}."
+    )
+    sentences = [opening, *_fitting(study, training), *_validation(study, training), *_measurement(study)]
+    return [Text(" ".join(sentences), title="For a paper"), *provenance_blocks(study)]
+
+
+def evaluation_methods(study: Study, scored_by: str) -> list[Block]:
+    opening = f"We evaluated {scored_by} for {study.subject} on {study.cohort.size}. Nothing was refitted."
+    return [Text(" ".join([opening, *_measurement(study)]), title="For a paper"), *provenance_blocks(study)]
+
+
+def provenance_blocks(study: Study) -> list[Block]:
+    versions = " · ".join(f"{name} {version}" for name, version in study.versions.items())
+    return [Text(study.command, "code", title="Command"), Text(versions, "aside")]
+
+
+def _fitting(study: Study, training: Training) -> Iterator[str]:
+    model, search = training.validated.model, training.search
+    if training.columns:
+        yield (
+            "Continuous predictors were standardised. Missing numbers were replaced by the training median, "
+            "with an indicator, and a missing category was a level of its own."
+        )
+    if training.embedding:
+        yield "The embeddings were centred; the network that made them was not trained further."
+    tuned = ", whose strength was chosen by held-out log loss" * search.penalised
+    yield f"Coefficients were estimated {_PENALTIES[search.penalty]}{tuned}."
+    if not isinstance(model, LabelModels):
+        strategy = _STRATEGIES.get(model.strategy, f"a {model.strategy} error-correcting output code")
+        yield f"Classes were told apart by {strategy}."
+    elif (borrowed := np.sum(model.tuning == "borrowed")) > 0:
+        yield f"For {counted(borrowed, 'label')} with too few positives to tune, a default or borrowed penalty was used."
+    if np.any(model.curved):
+        yield f"Continuous predictors entered as restricted cubic splines{_share(model.curved)}."
+    if np.any(model.weighted):
+        yield f"Classes were weighted to balance{_share(model.weighted)}, and risks were then recalibrated on held-out predictions."
+    elif len(search.weightings) > 1:
+        yield "Class weights were considered and not used, since they did not clearly lower held-out log loss."
+
+
+def _share(used: np.ndarray | bool) -> str:
+    return "" if np.all(used) else f" for {np.sum(used)} of the {np.size(used)} labels"
+
+
+def _validation(study: Study, training: Training) -> Iterator[str]:
+    patients = (
+        "all rows of a patient in one fold" if study.group else "each row taken for a different patient"
+    )
+    yield (
+        f"Performance was estimated by {training.scheme}, with {patients} (seed {training.search.seed}). "
+        "Every choice that uses the outcome was repeated within each training fold. AUROC and average "
+        "precision were computed within folds and averaged, and intervals were widened because folds share "
+        "training rows."
+    )
+    if training.test:
+        yield f"The final model was then scored once on a test set of {training.test.size}."
+
+
+def _measurement(study: Study) -> Iterator[str]:
+    if study.task != "multiclass":
+        yield f"A case was flagged at or above a threshold {threshold_words(study.threshold_rule)}."
+    if study.population:
+        shares = listed(
+            (f"{percent(share)} for {label}" for label, share in study.population.items()), most=50
+        )
+        yield f"Risks and predictive values were restated for a prevalence of {shares}."
+    yield (
+        "The 95% intervals treat the patient as the unit: DeLong’s variance for AUROC, in Obuchowski’s form "
+        "where patients repeat, and a bootstrap of patients elsewhere."
+    )
+    yield f"The analysis used rarefit {study.versions['rarefit']}."
