@@ -16,11 +16,15 @@ def make_backbone(tmp_path_factory):
     import transformers
 
     def make(kind="Dinov2", seed=0):
-        settings = dict(
-            hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=8
-        )
+        settings = {
+            "hidden_size": 16,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 32,
+            "patch_size": 8,
+        }
         if kind == "ResNet":
-            settings = dict(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+            settings = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}
         folder = tmp_path_factory.mktemp(kind)
         torch.manual_seed(seed)
         config = getattr(transformers, f"{kind}Config")(**settings)

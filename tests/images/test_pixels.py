@@ -1,13 +1,14 @@
 from io import BytesIO
 
-import gdcm
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from imagecodecs import htj2k_encode, jpeg2k_encode, jpeg8_encode, jpegls_encode
 from PIL import Image
 from pydicom import Dataset, dcmread, uid
 from pydicom.dataset import FileMetaDataset
+from pydicom.encaps import encapsulate
 
 from rarefit.images.levels import BadImage
 from rarefit.images.pixels import check_image, read_image, to_square
@@ -32,23 +33,6 @@ def dicom(pixels, photometric="MONOCHROME2", bits=12, syntax=None, **tags):
         header.compress(syntax)
     header.save_as(buffer := BytesIO(), enforce_file_format=True)
     return buffer.getvalue()
-
-
-def recompressed(data, syntax, tmp_path):
-    """pydicom has no encoder for these syntaxes."""
-    (path := tmp_path / "image.dcm").write_bytes(data)
-    reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
-    reader.SetFileName(str(path))
-    assert reader.Read()
-    change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.GetTSType(str(syntax))))
-    change.SetInput(reader.GetImage())
-    assert change.Change()
-    writer.SetFileName(str(path))
-    writer.SetFile(reader.GetFile())
-    writer.SetImage(change.GetOutput())
-    assert writer.Write()
-    assert dcmread(path).file_meta.TransferSyntaxUID == syntax
-    return path.read_bytes()
 
 
 def shown(data):
@@ -97,7 +81,6 @@ def test_published_rgba_radiographs_are_grey(shared):
         dicom(TWELVE, WindowCenter=[2048, 100], WindowWidth=[4096, 50]),
         dicom(TWELVE, WindowCenter=None, WindowWidth=None),
         dicom(TWELVE, syntax=uid.RLELossless),
-        dicom(TWELVE, syntax=uid.JPEG2000Lossless),
     ],
     ids=lambda data: "file",
 )
@@ -105,9 +88,24 @@ def test_storage_does_not_change_the_picture(data):
     np.testing.assert_array_equal(shown(data), GREY)
 
 
-@pytest.mark.parametrize("syntax", [uid.JPEGLosslessSV1, uid.JPEGLSLossless])
-def test_lossless_jpeg_in_dicom(syntax, tmp_path):
-    np.testing.assert_array_equal(shown(recompressed(dicom(TWELVE), syntax, tmp_path)), GREY)
+@pytest.mark.parametrize(
+    "syntax, frame, tolerance",
+    [
+        (uid.JPEGBaseline8Bit, jpeg8_encode(GREY, level=98), 3),
+        (uid.JPEGExtended12Bit, jpeg8_encode(TWELVE, level=98, bitspersample=12), 3),
+        (uid.JPEGLosslessSV1, jpeg8_encode(TWELVE, lossless=True, predictor=1, bitspersample=12), 0),
+        (uid.JPEGLossless, jpeg8_encode(TWELVE, lossless=True, predictor=6, bitspersample=16), 0),
+        (uid.JPEGLSLossless, jpegls_encode(TWELVE), 0),
+        (uid.JPEG2000Lossless, jpeg2k_encode(TWELVE, codecformat="j2k", bitspersample=12), 0),
+        (uid.HTJ2KLossless, htj2k_encode(TWELVE, reversible=True), 0),
+    ],
+    ids=lambda value: getattr(value, "keyword", ""),
+)
+def test_compressed_dicom(syntax, frame, tolerance):
+    header = dcmread(BytesIO(dicom(GREY, bits=8) if syntax == uid.JPEGBaseline8Bit else dicom(TWELVE)))
+    header.file_meta.TransferSyntaxUID, header.PixelData = syntax, encapsulate([bytes(frame)])
+    header.save_as(buffer := BytesIO())
+    assert abs(shown(buffer.getvalue()) - GREY).max() <= tolerance
 
 
 @given(
@@ -115,7 +113,12 @@ def test_lossless_jpeg_in_dicom(syntax, tmp_path):
 )
 def test_rescale_then_window_then_invert(slope, intercept, centre, width, inverted):
     stored = np.linspace(-2000, 2000, 600).astype(np.int16).reshape(20, 30)
-    tags = dict(RescaleSlope=slope, RescaleIntercept=intercept, WindowCenter=centre, WindowWidth=width)
+    tags = {
+        "RescaleSlope": slope,
+        "RescaleIntercept": intercept,
+        "WindowCenter": centre,
+        "WindowWidth": width,
+    }
     unit = np.clip((stored * float(slope) + intercept - (centre - 0.5)) / (width - 1) + 0.5, 0, 1)
     pixels = shown(dicom(stored, "MONOCHROME1" if inverted else "MONOCHROME2", 16, **tags))
     np.testing.assert_allclose(pixels, 255 * (1 - unit if inverted else unit), atol=0.501)

@@ -7,7 +7,10 @@ from pydicom import Dataset, dcmread
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, apply_windowing
 from pydicom.pixels.utils import get_expected_length
 
+from rarefit.images.codecs import register_codecs
 from rarefit.images.levels import BadImage, check_shape, range_in_use, to_8_bits
+
+register_codecs()
 
 
 def open_dicom(data: bytes) -> Dataset:

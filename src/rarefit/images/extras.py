@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from rarefit.errors import RarefitError
 
 _MODULES = {
-    "images": ("PIL", "platformdirs", "pydicom", "torch", "transformers"),
+    "images": ("PIL", "imagecodecs", "platformdirs", "pydicom", "torch", "transformers"),
     "cluster": ("distributed",),
 }
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import torch
 
-from rarefit.errors import RarefitError
-from rarefit.images.extras import require_extra
+from rarefit.images.cluster import connect
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -46,14 +45,5 @@ def local_workers() -> Iterator[Workers]:
 
 @contextmanager
 def cluster_workers(scheduler: str) -> Iterator[Workers]:
-    require_extra("cluster")
-    from distributed import Client
-
-    try:
-        client = Client(scheduler, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise RarefitError(f"No Dask scheduler answers at {scheduler} ({error}). Check it.") from error
-    with client:
-        if not (count := sum(client.nthreads().values())):
-            raise RarefitError(f"The scheduler at {scheduler} has no workers. Start some with `dask worker`.")
-        yield Workers(client.get_executor(pure=False), count)
+    with connect(scheduler) as client:
+        yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))
