@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _QUARTERS = (0, 0.25, 0.5, 0.75, 1)
-_STRIP = 0.26  # The height of the strip below zero that shows the data's spread, as a share of the plot's.
+_STRIP = 0.3  # The height of the strip below zero that shows the data's spread, as a share of the plot's.
 
 Point = tuple[float, float]
 
@@ -50,7 +50,15 @@ def plot_calibration(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None 
         middle, reach = -top * _STRIP / 2, top * _STRIP * 0.44
         for kind, sign, colour in (("positives", 1, ORANGE), ("negatives", -1, GREY)):
             _histogram(ax, spread["left"], spread["right"], spread[kind], middle, sign * reach, colour)
-            ax.text(top, middle + sign * reach / 2, kind, color=SOFT, size="small", ha="right", va="center")
+            ax.text(
+                0,
+                middle + sign * reach * 0.45,
+                f"{kind[:3]}. ",
+                color=SOFT,
+                size="small",
+                ha="right",
+                va="center",
+            )
     ticks = _risk_ticks(top)
     ax.set(xticks=ticks, yticks=ticks, xlim=(0, top), ylim=(0 if spread is None else -top * _STRIP, top))
     _percent_axes(ax)
@@ -72,13 +80,16 @@ def plot_decision_curve(table: pd.DataFrame, ax: Axes) -> Axes:
     ax.set(xticks=_risk_ticks(right), yticks=1000 * _risk_ticks(1.08 * top))
     ax.set(xlim=(0, right), ylim=(-120 * top, 1080 * top))
     ax.xaxis.set_major_formatter(as_percent)
-    ax.text(0.98, 0.03, "flag no one", transform=ax.transAxes, color=SOFT, ha="right")
+    ax.text(0.01, 0.03, "flag no one", transform=ax.transAxes, color=SOFT)
     dress(ax, "Risk at which one would act", "Net positives found per 1,000")
     return ax
 
 
 def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = None) -> Axes:
-    """`risk` (from `low` to `high`) against one `column`'s `value`, over a histogram (`start`, `end`, `rows`)."""
+    """`risk` (from `low` to `high`) against one `column`'s `value`.
+
+    `spread` (`start`, `end`, `rows`) is drawn below, as a histogram.
+    """
     top = min(1.0, 1.1 * table["risk"].max())
     _band(ax, table["value"], table["risk"], table["low"], table["high"])
     if spread is not None:

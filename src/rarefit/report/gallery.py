@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Size = tuple[float, float]  # Of the axes alone, in points; the margins follow from the text around them.
 _FONT_SIZE = 12
-_SETTINGS = {
+_SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",  # Text stays text: quick, small, searchable, and in the reader's own fonts.
     "font.size": _FONT_SIZE,
     "font.sans-serif": ["DejaVu Sans"],
@@ -64,8 +64,9 @@ class Gallery:
         import matplotlib
 
         path = self._free_path(name)
-        defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-        with matplotlib.rc_context(defaults | _SETTINGS | {"svg.hashsalt": path}), warnings.catch_warnings():
+        with matplotlib.rc_context(), warnings.catch_warnings():
+            matplotlib.rcdefaults()  # A user's own settings would upset the layout.
+            matplotlib.rcParams.update(_SETTINGS | {"svg.hashsalt": path})
             warnings.filterwarnings("ignore", "Glyph .* missing from")  # The browser draws the text.
             ax = self._idle.pop(plot, None) or _new_axes()
             plot(table, ax, **options)

@@ -53,7 +53,7 @@ def plot_contributions(table: pd.DataFrame, ax: Axes) -> Axes:
 def plot_metric(table: pd.DataFrame, ax: Axes, by: str = "label", metric: str = "AUROC") -> Axes:
     """One metric's `value`, from `low` to `high`, for each label, subgroup or variant (the column `by`)."""
     estimates = table[["value", "low", "high"]].to_numpy(float)
-    name_rows(ax, table[by], (numbers.with_interval(*row, numbers.decimal) for row in estimates))  # type: ignore[call-arg]
+    name_rows(ax, table[by], _in_words(estimates, numbers.decimal))
     _intervals(ax, estimates)
     if metric == "AUROC":
         ax.axvline(0.5, **GUIDE)
@@ -65,7 +65,7 @@ def plot_metric(table: pd.DataFrame, ax: Axes, by: str = "label", metric: str = 
 def plot_odds_ratios(table: pd.DataFrame, ax: Axes) -> Axes:
     """A forest plot of each `term`'s `odds_ratio`, from `low` to `high`, as in effects.csv."""
     ratios = table[["odds_ratio", "low", "high"]].to_numpy(float)
-    name_rows(ax, table["term"], (numbers.with_interval(*row, numbers.significant) for row in ratios))  # type: ignore[call-arg]
+    name_rows(ax, table["term"], _in_words(ratios, numbers.significant))
     logs = np.log10(ratios.clip(1 / _WIDEST_RATIO, _WIDEST_RATIO))
     _intervals(ax, logs)
     ax.axvline(0, **GUIDE)
@@ -92,3 +92,7 @@ def _intervals(ax: Axes, estimates: np.ndarray) -> None:
     rows = np.arange(len(estimates))
     ax.hlines(rows, low, high, color=BLUE, linewidth=1.6)
     ax.plot(value, rows, "o", color=BLUE, markersize=6.5, zorder=3)
+
+
+def _in_words(estimates: np.ndarray, style: numbers.Format) -> list[str]:
+    return [numbers.with_interval(value, low, high, style) for value, low, high in estimates]

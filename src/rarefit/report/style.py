@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 INK, SOFT, RULE = "#1b2733", "#55626f", "#e4e8ec"
 BLUE, SKY, ORANGE, GREY = "#0b5c9e", "#86c3ec", "#d55e00", "#98a4af"
-GUIDE = {"color": GREY, "linewidth": 1.1, "linestyle": (0, (4, 3))}
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1.1, "linestyle": (0, (4, 3))}
 VALUE_COLUMN = "value-column"  # Marks the texts to the right of the axes, which need a margin.
 _LONGEST_NAME = 38
 
@@ -30,7 +30,7 @@ def dress(ax: Axes, xlabel: str, ylabel: str = "", grid: str = "xy") -> None:
         axis.set_tick_params(tick1On=False, length=2, gridOn=name in grid, grid_color=RULE)
 
 
-def as_percent(share: float, _position: int) -> str:
+def as_percent(share: float, _position: float) -> str:
     return f"{100 * share:.3g}%"
 
 

@@ -30,8 +30,8 @@ def weighting_blocks(study: Study, training: Training) -> list[Block]:
     if not isinstance(validated, ValidatedLabels) or (weighting := validated.weighting) is None:
         return []
     names = study.labels["label"].to_numpy()
-    tried = np.flatnonzero(~np.isnan(weighting.log_loss[:, 1]))
-    if not len(tried):
+    tried = np.flatnonzero(~np.isnan(weighting.log_loss[:, 1])).tolist()
+    if not tried:
         return []
     kept = names[validated.model.weighted]
     verdict = f"for {listed(kept)}" if len(names) > 1 else "here"
@@ -47,7 +47,7 @@ def weighting_blocks(study: Study, training: Training) -> list[Block]:
     rows = [
         [names[label] * (fit == 0), *_weighting_row(weighting, label, fit, validated.model.weighted[label])]
         for label in tried
-        for fit in np.flatnonzero(~np.isnan(weighting.log_loss[label]))
+        for fit in np.flatnonzero(~np.isnan(weighting.log_loss[label])).tolist()
     ]
     header = ["Label", "Fit", "Log loss", "Observed / expected", "Flagged at 0.5", "Sensitivity at 0.5"]
     caption = "On held-out rows. Lower log loss is better. Observed / expected under 1 means inflated risks."

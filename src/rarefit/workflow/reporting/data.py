@@ -39,10 +39,11 @@ def label_table(study: Study) -> Table:
     return Table(f"Counts in {study.cohort.name}", header, rows, caption)
 
 
-def label_chart(study: Study, gallery: Gallery, most: int = _MOST_BARS) -> Figure:
+def label_chart(study: Study, gallery: Gallery, width: int) -> Figure:
+    most = _MOST_BARS
     shown = study.labels.nlargest(most, "positives")
     title = f"Positives of each {study.noun}" if len(study.labels) <= most else f"The {most} commonest"
-    size, alt = rows_size(shown), data_sentence(study)
+    size, alt = rows_size(shown, width), data_sentence(study)
     caption = "On the right, positive rows and their share of the rows where the answer is known."
     return gallery.draw("label counts", plot_label_counts, shown, size, title=title, caption=caption, alt=alt)
 
@@ -83,10 +84,12 @@ def check_blocks(notes: Sequence[Note]) -> list[Block]:
     blocks: list[Block] = []
     for severity in ("warning", "note"):
         found = [note for note in dict.fromkeys(notes) if note.severity == severity]
-        rows = [[Cell(note.check.capitalize(), note.subject), note.shareable] for note in found[:_MOST_NOTES]]
+        rows: list[list[str | Cell]] = [
+            [Cell(note.check.capitalize(), note.subject), note.shareable] for note in found[:_MOST_NOTES]
+        ]
         caption = f"These are the first {_MOST_NOTES}; checks.csv has them all." * (len(found) > _MOST_NOTES)
         if found:
-            table = Table("", ["Check", "What was found, and what was done"], rows, caption, n_text=2)  # type: ignore[arg-type]
+            table = Table("", ["Check", "What was found, and what was done"], rows, caption, n_text=2)
             is_open = severity == "warning" or len(found) <= _MOST_OPEN_NOTES
             blocks.append(Drawer(counted(len(found), severity), [table], open=is_open))
     return blocks or [Text("No check found anything to report.")]

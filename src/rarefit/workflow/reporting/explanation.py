@@ -81,7 +81,7 @@ def _odds_ratios(label: str, effects: pd.DataFrame, n_labels: int, gallery: Gall
     caption += f"{counted(len(effects) - len(used), 'term')} with no effect left out. " * (
         len(used) < len(effects)
     )
-    table = Table("Odds ratios", ["Term", "Odds ratio"], rows, f"{caption}All are in effects.csv.")  # type: ignore[arg-type]
+    table = Table("Odds ratios", ["Term", "Odds ratio"], rows, f"{caption}All are in effects.csv.")
     if n_labels > _MOST_FORESTS:
         return [table]
     shown = _per_round_step(_strongest(used, 30 if n_labels == 1 else 12))

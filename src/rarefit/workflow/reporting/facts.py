@@ -60,9 +60,10 @@ class Study:
 
     @property
     def subject(self) -> str:
-        """What is predicted: "death = yes", "3 classes of stage" or "14 labels"."""
+        """What is predicted: "death", "status = dead", "3 classes of stage" or "14 labels"."""
         if len(self.labels) == 1:
-            return str(self.labels["label"].iloc[0]) + (f" = {self.positive}" if self.positive else "")
+            goes_without_saying = (self.positive or "1").lower() in ("1", "yes", "true")
+            return str(self.labels["label"].iloc[0]) + ("" if goes_without_saying else f" = {self.positive}")
         return counted(len(self.labels), self.noun) + (f" of {self.outcome}" if self.outcome else "")
 
 

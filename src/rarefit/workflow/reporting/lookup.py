@@ -38,7 +38,7 @@ class Estimates:
 
 
 class Results(Estimates):
-    """One split. `counts` maps each label to its row of that table; `overall` is the label of the headline."""
+    """One split. `counts` has each label's row of that table; `overall` is the only label, or `macro`."""
 
     def __init__(self, measured: Measured) -> None:
         super().__init__(measured.metrics)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from rarefit.report.gallery import Gallery
 from rarefit.report.numbers import count
-from rarefit.report.page import Block, Card, Page, Section, Tile
+from rarefit.report.page import Block, Card, Drawer, Page, Section, Tile
 from rarefit.workflow.reporting import comparisons, data, methods, summary
 from rarefit.workflow.reporting.explanation import explanation_blocks
 from rarefit.workflow.reporting.facts import Study, Training
@@ -94,11 +94,19 @@ def audit_report(study: Study, together: pd.DataFrame, missing: pd.DataFrame) ->
     tiles = [Tile("Rows", count(study.cohort.rows), ""), Tile("Patients", count(study.cohort.patients), "")]
     lead = f"What the sheet holds on {study.subject}, before anything is trained."
     page = Page(
-        "Data audit", study.cohort.name, lead, tiles, cards, data.label_chart(study, gallery), sections
+        "Data audit",
+        study.cohort.name,
+        lead,
+        tiles,
+        cards,
+        data.label_chart(study, gallery, width=220),
+        sections,
     )
     return {"report.html": page.html(), **gallery.files}
 
 
 def _label_blocks(study: Study, gallery: Gallery) -> list[Block]:
     table = data.label_table(study)
-    return [data.label_chart(study, gallery), table] if len(study.labels) > 1 else [table]
+    if len(study.labels) == 1:
+        return [table]
+    return [data.label_chart(study, gallery, width=620), Drawer("Counts and weights, as a table", [table])]

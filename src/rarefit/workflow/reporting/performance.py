@@ -86,7 +86,7 @@ def _metric_table(title: str, results: Results, label: str, metrics: list[str]) 
         for metric in metrics
         if results.has(label, metric)
     ]
-    return Table(title, ["Measure", "Estimate and 95% interval"], rows)
+    return Table(title, ["Measure", "Estimate, 95% interval"], rows)
 
 
 def _class_blocks(results: Results, gallery: Gallery) -> list[Block]:
@@ -215,7 +215,7 @@ class _LabelView:
 
     def _confusion(self) -> Table:
         counts = self.counts
-        rows = [
+        rows: list[list[str | Cell]] = [
             ["Positive", Cell(count(counts.tp), "found"), Cell(count(counts.fn), "missed")],
             [
                 "Negative",
@@ -223,7 +223,7 @@ class _LabelView:
                 Cell(count(counts.tn), "rightly left alone"),
             ],
         ]
-        return Table("Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows)  # type: ignore[arg-type]
+        return Table("Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows)
 
     def _slider(self, grid: pd.DataFrame) -> Slider:
         own = self.counts.prevalence if math.isnan(self.counts.threshold) else self.counts.threshold

@@ -66,8 +66,8 @@ def data_sentence(study: Study) -> str:
     rarest, commonest = labels.iloc[0], labels.iloc[-1]
     if len(labels) == 1:
         return (
-            f"{count(rarest['positives'])} of {counted(rarest['rows'], 'row')} "
-            f"({percent(rarest['prevalence'])}) are positive, which means {study.subject}."
+            f"Positive means that {rarest['label']} is {study.positive or 'present'}, as it is in "
+            f"{count(rarest['positives'])} of {counted(rarest['rows'], 'row')} ({percent(rarest['prevalence'])})."
         )
     return (
         f"The commonest of the {counted(len(labels), study.noun)} is {commonest['label']} "
