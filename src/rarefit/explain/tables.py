@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from rarefit.notes import Note
@@ -34,4 +35,6 @@ class Explanation:
     """The whole model as plain text, from which a risk can be computed by hand."""
     method: str
     """A few sentences: what the odds ratios compare, and what their intervals are or why there are none."""
+    average: np.ndarray
+    """The training mean of what each coefficient multiplies. A row's contributions are measured from it."""
     notes: list[Note]

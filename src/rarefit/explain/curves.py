@@ -1,0 +1,75 @@
+"""Risk along a column that has a spline, with every other column at its average."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefit.encoding import NumberColumn
+from rarefit.explain.estimates import Z
+from rarefit.explain.layout import Layout, dense, gather
+from rarefit.losses import sigmoid
+from rarefit.validation.results import ClassModel, LabelModels
+
+POINTS, BINS = 61, 30
+CURVE_COLUMNS = ["label", "column", "value", "risk", "low", "high"]
+SPREAD_COLUMNS = ["column", "start", "end", "rows"]
+
+ErrorsByLabel = Mapping[str, Callable[[np.ndarray], np.ndarray]]
+
+
+def spread_table(layout: Layout, parts: Sequence[Any], columns: Sequence[NumberColumn]) -> pd.DataFrame:
+    """`Explanation.spread`. It spans the 1st to the 99th percentile, so that no outlier sets the scale."""
+    rows = []
+    for column in columns:
+        encoded = dense(gather(parts, layout.columns[column.name][: len(column.terms)]))
+        known = encoded[encoded[:, 1] == 0, 0] if column.marks_missing else encoded[:, 0]
+        values = known * column.scale + column.centre
+        low, high = np.quantile(values, [0.01, 0.99])
+        counts, edges = np.histogram(values, BINS, (min(low, column.knots[0]), max(high, column.knots[-1])))
+        rows += zip([column.name] * BINS, edges[:-1], edges[1:], counts, strict=True)
+    return pd.DataFrame(rows, columns=SPREAD_COLUMNS)
+
+
+def curve_table(
+    layout: Layout,
+    columns: Sequence[NumberColumn],
+    spread: pd.DataFrame,
+    average: np.ndarray,
+    model: LabelModels | ClassModel,
+    names: Sequence[str],
+    errors: ErrorsByLabel,
+) -> pd.DataFrame:
+    """`Explanation.curves`. A label in `errors` gets a pointwise 95% band."""
+    splined, rows = layout.splined(model.coef), []
+    starts, ends = spread["start"].to_numpy()[::BINS], spread["end"].to_numpy()[BINS - 1 :: BINS]
+    for column, values in zip(columns, np.linspace(starts, ends, POINTS, axis=1), strict=True):
+        X = np.tile(average, (POINTS, 1))
+        X[:, layout.columns[column.name]] = _encoded(column, values)
+        risk, low, high = _risks(X, model, names, errors)
+        shown = range(len(names)) if isinstance(model, ClassModel) else np.flatnonzero(splined[column.name])
+        for k in shown:
+            rows += zip(
+                [names[k]] * POINTS, [column.name] * POINTS, values, risk[k], low[k], high[k], strict=True
+            )
+    return pd.DataFrame(rows, columns=CURVE_COLUMNS)
+
+
+def _encoded(column: NumberColumn, values: np.ndarray) -> np.ndarray:
+    not_missing = np.zeros((len(values), int(column.marks_missing)))
+    return np.column_stack([(values - column.centre) / column.scale, not_missing, column.curves(values)])
+
+
+def _risks(
+    X: np.ndarray, model: LabelModels | ClassModel, names: Sequence[str], errors: ErrorsByLabel
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (labels or classes, rows) risks, and the two ends of their bands."""
+    logits = model.coef @ X.T + model.intercept[:, None]
+    margin = np.full((len(names), len(X)), np.nan)
+    if isinstance(model, ClassModel):
+        return model.decoder.probabilities(logits.T).T, margin, margin
+    for k, name in enumerate(names):
+        if name in errors and model.curved[k]:
+            margin[k] = Z * model.slope[k] * errors[name](np.column_stack([np.ones(len(X)), X]))
+    return sigmoid(logits), sigmoid(logits - margin), sigmoid(logits + margin)

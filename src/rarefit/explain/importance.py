@@ -1,0 +1,62 @@
+"""How much each column moves the logit: in one row (its contribution), and over all rows (its importance)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefit.explain.layout import Layout, by_column, dense, gather, is_sparse
+
+
+def moments(parts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the standard deviation of each column of matrices that stand side by side."""
+    mean = np.concatenate([part.mean(axis=0) for part in parts])
+    square = np.concatenate([_sum_of_squares(part) / part.shape[0] for part in parts])
+    return mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+
+def importance_table(
+    layout: Layout, parts: Sequence[Any], names: Sequence[str], coef: np.ndarray, deviation: np.ndarray
+) -> pd.DataFrame:
+    """`Explanation.importance`, for the models in the rows of `coef`."""
+    first = [positions[0] for positions in layout.columns.values()]
+    importance = np.abs(coef[:, first]) * deviation[first]  # Right as it is for a column of one term.
+    parts = [by_column(part) for part in parts]
+    for index, positions in enumerate(layout.columns.values()):
+        used = [position for position in positions if coef[:, position].any()]
+        if used and used != positions[:1]:
+            importance[:, index] = _deviation_of_sums(gather(parts, used), coef[:, used])
+    order = np.argsort(-importance, axis=1, kind="stable")
+    ranked = np.take_along_axis(importance, order, axis=1)
+    total = ranked.sum(axis=1, keepdims=True)
+    return pd.DataFrame(
+        {
+            "label": pd.array(names, dtype=str).repeat(len(first)),
+            "column": pd.array(list(layout.columns), dtype=str).take(order.ravel()),
+            "importance": ranked.ravel(),
+            "share": (ranked / np.where(total > 0, total, np.nan)).ravel(),
+        }
+    )
+
+
+def contributions(layout: Layout, parts: Sequence[Any], coef: np.ndarray, average: np.ndarray) -> np.ndarray:
+    """(columns, rows, models): how far each column takes each row's logit from that of the `average` row."""
+    parts = [by_column(part) for part in parts]
+    result = np.empty((len(layout.columns), parts[0].shape[0], len(coef)))
+    for own, positions in zip(result, layout.columns.values(), strict=True):
+        weights = coef[:, positions].T
+        np.subtract(gather(parts, positions) @ weights, average[positions] @ weights, out=own)
+    return result
+
+
+def _sum_of_squares(X: Any) -> np.ndarray:
+    return (X * X).sum(axis=0) if is_sparse(X) else np.einsum("ij,ij->j", X, X)
+
+
+def _deviation_of_sums(X: Any, coef: np.ndarray) -> np.ndarray:
+    """The standard deviation of each column of X @ coef.T, through whichever matrix is smaller."""
+    if len(coef) <= X.shape[1] and not is_sparse(X):
+        return (coef @ X.T).std(axis=1)
+    square = ((coef @ (X.T @ X)) * coef).sum(axis=1) / X.shape[0]
+    return np.sqrt(np.maximum(square - (coef @ dense(X.mean(axis=0))) ** 2, 0))

@@ -1,0 +1,137 @@
+"""The maximum-likelihood fit and its covariance: model-based, sandwich or cluster-robust.
+
+A binary label is the case of two classes. Coefficients are (classes - 1, columns), each row against
+class 0, and are flattened in that order in every matrix. `X` holds scaled columns and a column of ones.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from rarefit.explain.layout import dense
+
+Matrix = Any  # An array, or a SciPy CSR array.
+
+MAX_STEPS = 100
+ROW_BLOCK = 4096
+# Under separation Newton's method runs on until the information along the escape is near DAMPING.
+# A direction with less than FLAT has a standard error above 3,000, which no data support.
+DAMPING, FLAT = 1e-9, 1e-7
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows behind one fit: class indices `y`, weights of mean 1 or None, and patients or None."""
+
+    X: Matrix
+    y: np.ndarray
+    n_classes: int = 2
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    @property
+    def n_patients(self) -> int:
+        return len(self.y) if self.groups is None else np.count_nonzero(np.bincount(self.groups))
+
+    @property
+    def clustered(self) -> bool:
+        return self.n_patients < len(self.y)
+
+
+class Likelihood:
+    """The weighted log-likelihood of a sample and its derivatives at `coef`."""
+
+    def __init__(self, sample: Sample, coef: np.ndarray) -> None:
+        self.sample, self.coef = sample, coef
+        self.spans = [slice(start, start + coef.shape[1]) for start in range(0, coef.size, coef.shape[1])]
+        self._weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
+        logits = np.vstack([np.zeros(len(sample.y)), coef @ sample.X.T])
+        logits -= logits.max(axis=0)
+        odds = np.exp(logits)
+        total = odds.sum(axis=0)
+        self._risk = odds[1:] / total
+        self._residual = self._weights * ((sample.y == np.arange(1, sample.n_classes)[:, None]) - self._risk)
+        self.value = self._weights @ (logits[sample.y, np.arange(len(total))] - np.log(total))
+
+    def gradient(self) -> np.ndarray:
+        return (self._residual @ self.sample.X).ravel()
+
+    def information(self) -> np.ndarray:
+        X, risk, width = self.sample.X, self._risk, self.coef.shape[1]
+        several = len(risk) > 1
+        result = -_gram(X, np.sqrt(self._weights) * risk) if several else np.empty((width, width))
+        for own, spread in zip(self.spans, np.sqrt(self._weights * risk * (1 - risk)), strict=True):
+            result[own, own] = _gram(X, spread[None])
+        return result
+
+    def score_covariance(self) -> np.ndarray:
+        """The sandwich's meat: HC0, times G / (G - 1) over G patients where they repeat."""
+        sample = self.sample
+        if sample.groups is None or not sample.clustered:
+            return _gram(sample.X, self._residual)
+        where = (sample.groups, np.arange(len(sample.y)))
+        totals = _side_by_side([sparse.csr_array((row, where)) @ sample.X for row in self._residual])
+        adjustment = sample.n_patients / (sample.n_patients - 1) if sample.n_patients > 1 else np.nan
+        return adjustment * dense(totals.T @ totals)
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """The covariance to report, the model-based one, and the directions that the data leave open."""
+
+    covariance: np.ndarray
+    model_based: np.ndarray
+    flat: np.ndarray
+
+    def standard_errors(self, contrasts: np.ndarray) -> np.ndarray:
+        """Of each row of `contrasts` times the coefficients; NaN where that has no finite estimate."""
+        variance = np.maximum((contrasts * (contrasts @ self.covariance)).sum(axis=1), 0)
+        return np.where(self.is_open(contrasts), np.nan, np.sqrt(variance))
+
+    def is_open(self, contrasts: np.ndarray) -> np.ndarray:
+        return ((contrasts @ self.flat) ** 2).sum(axis=1) > 1e-8 * (contrasts**2).sum(axis=1)
+
+
+def maximise(sample: Sample) -> Likelihood:
+    """Newton's method with step halving. Under separation it stops far out along the escape."""
+    point = Likelihood(sample, np.zeros((sample.n_classes - 1, sample.X.shape[1])))
+    for _ in range(MAX_STEPS):
+        gradient = point.gradient()
+        step = np.linalg.solve(point.information() + DAMPING * np.eye(len(gradient)), gradient)
+        for halvings in range(40):
+            trial = Likelihood(sample, point.coef + step.reshape(point.coef.shape) / 2**halvings)
+            if trial.value >= point.value * (1 + 1e-13):
+                point = trial
+                break
+        if gradient @ step < DAMPING:
+            break
+    return point
+
+
+def uncertainties(point: Likelihood) -> list[Uncertainty]:
+    """One for each row of the coefficients. It is robust where rows were weighted or patients repeat."""
+    sizes, axes = np.linalg.eigh(point.information())
+    firm = sizes > FLAT
+    bread = (axes[:, firm] / sizes[firm]) @ axes[:, firm].T
+    needs_sandwich = point.sample.weights is not None or point.sample.clustered
+    covariance = bread @ point.score_covariance() @ bread if needs_sandwich else bread
+    return [Uncertainty(covariance[own, own], bread[own, own], axes[own, ~firm]) for own in point.spans]
+
+
+def _gram(X: Matrix, factors: np.ndarray) -> np.ndarray:
+    """A' A, where A holds a copy of X for each row of `factors` (k, n), scaled by it, side by side."""
+    step = X.shape[0] if sparse.issparse(X) else ROW_BLOCK
+    total = np.zeros((len(factors) * X.shape[1],) * 2)
+    for start in range(0, X.shape[0], step):
+        rows = slice(start, start + step)
+        scaled = _side_by_side([X[rows] * factor[rows, None] for factor in factors])
+        total += dense(scaled.T @ scaled)
+    return total
+
+
+def _side_by_side(parts: list[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    return sparse.hstack(parts, format="csr") if sparse.issparse(parts[0]) else np.hstack(parts)
