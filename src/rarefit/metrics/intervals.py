@@ -58,11 +58,11 @@ def amount_estimate(values: np.ndarray, event: float, z: float) -> Estimate:
     The interval is a gamma distribution's, by Wilson and Hilferty's cube root. Half an unseen event
     is added, as in Jeffreys' interval for a count, so that seeing none does not mean certainty.
     """
-    value = float(values[0])
+    value, draws = float(values[0]), np.where(np.isinf(values[1:]), np.nan, values[1:])
     centre = value + event / 2
-    spread = math.sqrt(variance(values[1:]) + event**2 / 2) / (3 * centre)
+    spread = math.sqrt(variance(draws) + event**2 / 2) / (3 * centre)
     low, high = (centre * max(1 - spread**2 + side * z * spread, 0) ** 3 for side in (-1, 1))
-    return Estimate(value, min(low, value), max(high, value), values[1:], z)
+    return Estimate(value, min(low, value), max(high, value), draws, z)
 
 
 def normal_estimate(values: np.ndarray, least_error: float, z: float) -> Estimate:
@@ -75,7 +75,8 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
     """The mean of those that are defined.
 
     Its interval is recovered from theirs, side by side, with correlations from the shared draws
-    (Zou and Donner's method). So it keeps their widening and their caution at the edges.
+    (Zou and Donner's method). So it keeps their widening and their caution at the edges. A few
+    patients can make errors seem to cancel, so it is never narrower than for independent parts.
     """
     parts = [estimate for estimate in estimates if estimate.defined]
     if not parts:
@@ -84,7 +85,9 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
     errors = np.stack([part.draws for part in parts]) - value[:, None]
     errors[~np.isfinite(errors)] = 0
     correlation = _correlation(errors)
-    below, above = (math.sqrt(max(d @ correlation @ d, 0)) / len(parts) for d in (value - low, high - value))
+    below, above = (
+        math.sqrt(max(d @ correlation @ d, d @ d)) / len(parts) for d in (value - low, high - value)
+    )
     mean = float(value.mean())
     pooled_grain = float(np.linalg.norm(grain)) / len(parts)
     return Estimate(mean, mean - below, mean + above, mean + errors.mean(axis=0), z.mean(), pooled_grain)

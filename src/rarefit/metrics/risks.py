@@ -1,6 +1,7 @@
 """Whether risks are right as probabilities: losses, observed over expected, and the calibration line."""
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def loss_estimates(
         "brier": amount_estimate(squared / rows, min(event, 1 / n_patients), z),
         "log_loss": loss_estimate(logarithmic / rows, n_patients, z),
     }
-    if expected[0] > 0:
+    if expected[0] > EPSILON:
         ratio = observed / expected
         estimates["observed_over_expected"] = amount_estimate(ratio, event * rows[0] / expected[0], z)
     return estimates
@@ -56,27 +57,36 @@ def sample_logit(y: np.ndarray, risk: np.ndarray, population: float | None = Non
     return logit if population is None else logit + np.log(odds_factor(population, y.mean()))
 
 
-def calibration_intercept(y: np.ndarray, logit: np.ndarray, cohort: Cohort, z: float) -> Estimate:
-    """a in logit P(y) = a + logit. Each draw is one Newton step from the estimate."""
+@dataclass(frozen=True)
+class Coefficient:
+    """A fitted coefficient, with each row's score for it and the information that the model expects."""
+
+    value: float = math.nan
+    scores: np.ndarray = field(default_factory=lambda: np.empty(0))
+    information: float = 0.0
+
+    def estimate(self, cohort: Cohort, z: float) -> Estimate:
+        """Each draw is one Newton step away. The model's own standard error is the least allowed."""
+        if not self.information > 0:
+            return Estimate()
+        steps = cohort.totals(self.scores)[0, 1:] / self.information
+        return normal_estimate(self.value + np.append(0, steps), self.information**-0.5, z)
+
+
+def fit_level(y: np.ndarray, logit: np.ndarray) -> Coefficient:
+    """The calibration intercept: a in logit P(y) = a + logit."""
     intercept = fit_intercept(y.astype(float), logit, np.ones(len(y)))
     fitted = sigmoid(intercept + logit)
-    return _one_step(intercept, y - fitted, float(fitted @ (1 - fitted)), cohort, z)
+    return Coefficient(intercept, y - fitted, float(fitted @ (1 - fitted)))
 
 
-def calibration_slope(y: np.ndarray, logit: np.ndarray, cohort: Cohort, z: float) -> Estimate:
-    """b in logit P(y) = a + b·logit. It has no finite estimate unless the classes overlap."""
+def fit_slope(y: np.ndarray, logit: np.ndarray) -> Coefficient:
+    """The calibration slope: b in logit P(y) = a + b·logit. There is none unless the classes overlap."""
     positive, negative = logit[y], logit[~y]
     if positive.min() >= negative.max() or positive.max() <= negative.min():
-        return Estimate()
+        return Coefficient()
     intercept, slope = fit_recalibration(y, logit)
     fitted = sigmoid(intercept + slope * logit)
     curvature = fitted * (1 - fitted)
     centred = logit - curvature @ logit / curvature.sum()
-    return _one_step(slope, (y - fitted) * centred, float(curvature @ centred**2), cohort, z)
-
-
-def _one_step(value: float, scores: np.ndarray, information: float, cohort: Cohort, z: float) -> Estimate:
-    if not information > 0:
-        return Estimate()
-    steps = cohort.totals(scores)[0, 1:] / information
-    return normal_estimate(np.append(value, value + steps), information**-0.5, z)
+    return Coefficient(slope, (y - fitted) * centred, float(curvature @ centred**2))

@@ -66,9 +66,9 @@ class ScoredLabel:
         estimates = risks.loss_estimates(y, risk, cohort, self.z, self.population)
         if min(self.ranking.patients):
             logit = risks.sample_logit(y, risk, self.population)
-            estimates["calibration_intercept"] = risks.calibration_intercept(y, logit, cohort, self.z)
+            estimates["calibration_intercept"] = risks.fit_level(y, logit).estimate(cohort, self.z)
             if not (self.too_few_for_slope or self.ranking.is_constant):
-                estimates["calibration_slope"] = risks.calibration_slope(y, logit, cohort, self.z)
+                estimates["calibration_slope"] = risks.fit_slope(y, logit).estimate(cohort, self.z)
         return estimates
 
     @np.errstate(divide="ignore", invalid="ignore")

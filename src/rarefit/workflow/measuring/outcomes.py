@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -95,7 +96,7 @@ class Outcomes:
         y, cohort, last = self.targets[rows], self.cohort.take(rows), predictions.risk.shape[1] - 1
         risk_of_class = np.where(y <= last, predictions.risk[rows, np.minimum(y, last)], np.nan)
         z = float(np.median(self.z))
-        recalls = [each["sensitivity"] for j, each in enumerate(by_label) if each and self.validated[j]]
+        recalls = [each.get("sensitivity", Estimate()) for each in compress(by_label, self.validated)]
         return {
             "log_loss": class_log_loss(risk_of_class.astype(float), cohort, z),
             "accuracy": accuracy(y, predictions.decision[rows], cohort, z),

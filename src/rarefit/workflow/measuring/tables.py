@@ -68,7 +68,7 @@ def measure(
         names,
         targets,
         Cohort.of(len(targets), groups, cv.fold if cv else None, seed),
-        validated=[True if validated is None else any(validated[j : j + 1]) for j in range(n_labels)],
+        validated=[validated is None or (j < len(validated) and bool(validated[j])) for j in range(n_labels)],
         population=[(population or {}).get(name) for name in names],
         z=[Z] * n_labels,
         cross_validated=cv is not None,

@@ -1,0 +1,195 @@
+"""How often the 95% intervals hold the truth, in simulations where it is known.
+
+    python -m benchmarks.coverage [--repeats N] [--part scores|validation|train]
+
+Patients have one to five rows that resemble one another. The tests run the same studies, fewer times.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+import rarefit
+from benchmarks.harness import print_table
+from rarefit.losses import sigmoid
+from rarefit.metrics.cohort import Cohort
+from rarefit.metrics.intervals import Z
+from rarefit.metrics.ranking import Ranking
+from rarefit.metrics.scoring import ScoredLabel
+
+NORMAL = NormalDist()
+PREVALENCE = 0.1
+SCORE_METRICS = ("auroc", "sensitivity", "observed_over_expected")
+OTHER_METRICS = ("average_precision", "brier", "log_loss", "calibration_intercept", "calibration_slope")
+OTHER_METRICS += ("specificity", "ppv", "npv", "f1")
+
+
+def draw_patients(rng: np.random.Generator, n_patients: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's patient and outcome. An ill patient's first row is positive, and 80% of the others."""
+    patient = np.repeat(np.arange(n_patients), rng.integers(1, 6, n_patients))
+    first = np.diff(patient, prepend=-1) > 0
+    ill = rng.random(n_patients) < PREVALENCE
+    return patient, ill[patient] & (first | (rng.random(len(patient)) < 0.8))
+
+
+def clustered_noise(rng: np.random.Generator, patient: np.ndarray, n_columns: int) -> np.ndarray:
+    """Standard normal, with correlation 0.5 between a patient's rows."""
+    shared = rng.normal(size=(patient[-1] + 1, n_columns))
+    return (shared[patient] + rng.normal(size=(len(patient), n_columns))) / np.sqrt(2)
+
+
+def separation(auroc: float) -> float:
+    return np.sqrt(2) * NORMAL.inv_cdf(auroc)
+
+
+def scored_study(rng: np.random.Generator, n_patients: int, auroc: float) -> ScoredLabel:
+    """Risks that are somewhat too high, flagged so that the sensitivity is 0.8."""
+    patient, y = draw_patients(rng, n_patients)
+    gap = separation(auroc)
+    marker = gap * y + clustered_noise(rng, patient, 1)[:, 0]
+    risk = sigmoid(gap * (marker - gap / 2) - 2)
+    cohort = Cohort.of(len(y), patient, seed=int(rng.integers(2**31)))
+    return ScoredLabel.of(y, risk, marker >= gap + NORMAL.inv_cdf(0.2), cohort)
+
+
+@cache
+def true_values(auroc: float) -> dict[str, float]:
+    """Exact where there is a formula, and otherwise from a study of 300,000 patients."""
+    estimates = scored_study(np.random.default_rng(0), 300_000, auroc).estimates()
+    return {name: estimate.value for name, estimate in estimates.items()} | {
+        "auroc": auroc,
+        "sensitivity": 0.8,
+    }
+
+
+def score_coverage(positive_patients: int, auroc: float, repeats: int) -> dict[str, float]:
+    """For fixed scores. The number of positive patients is an expectation, as in a real cohort."""
+    rng, truth = np.random.default_rng(positive_patients), true_values(auroc)
+    n_patients = round(positive_patients / PREVALENCE)
+    studies = [scored_study(rng, n_patients, auroc).estimates() for _ in range(repeats)]
+    found = {name: [each[name] for each in studies if name in each and each[name].defined] for name in truth}
+    return {name: float(np.mean([e.low <= truth[name] <= e.high for e in found[name]])) for name in truth}
+
+
+@dataclass(frozen=True)
+class Study:
+    """Features that carry a signal whose best possible AUROC is `auroc`, spread evenly over them."""
+
+    positive_patients: int
+    n_features: int
+    auroc: float
+
+    @property
+    def shift(self) -> np.ndarray:
+        return np.full(self.n_features, separation(self.auroc) / np.sqrt(self.n_features))
+
+    def draw(
+        self, rng: np.random.Generator, n_patients: int = 0
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        patient, y = draw_patients(rng, n_patients or round(self.positive_patients / PREVALENCE))
+        return y[:, None] * self.shift + clustered_noise(rng, patient, self.n_features), y, patient
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One cross-validation: held-out risks, the reported interval, and the final model's true AUROC."""
+
+    ranking: Ranking
+    low: float
+    high: float
+    truth: float
+
+
+def through_validation(study: Study, rng: np.random.Generator) -> Trial:
+    from rarefit.validation import Features, Search, assign_folds, validate_labels
+
+    X, y, patient = study.draw(rng)
+    Y = y[:, None].astype(float)
+    fold = assign_folds(Y, patient, 5, 0)
+    fitted = validate_labels(Features(parts=[X]), Y, fold, patient, Search(), [lambda y, risk: y.mean()])
+    ranking = Ranking(y, fitted.held_out.risk[:, 0], Cohort.of(len(y), patient, fold))
+    interval = ranking.auroc(ranking.widened_z(study.n_features))
+    coef = fitted.model.coef[0]
+    gap = coef @ study.shift / np.linalg.norm(coef) if coef.any() else 0.0
+    return Trial(ranking, interval.low, interval.high, NORMAL.cdf(gap / np.sqrt(2)))
+
+
+def through_train(study: Study, rng: np.random.Generator) -> Trial:
+    """The truth is measured on 20,000 new patients, since the model may be curved."""
+
+    def sheet(X: np.ndarray, y: np.ndarray, patient: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(X).add_prefix("x").assign(y=y.astype(int), patient=patient)
+
+    X, y, patient = study.draw(rng)
+    run = rarefit.train(sheet(X, y, patient), labels="y", group="patient")
+    interval = run.metrics.set_index("metric").loc["auroc"]
+    fold = run.predictions["fold"].to_numpy(int)
+    ranking = Ranking(y, run.predictions["y_risk"].to_numpy(), Cohort.of(len(y), patient, fold))
+    new = sheet(*study.draw(rng, 20_000))
+    fresh = Ranking(
+        new["y"].to_numpy() == 1, run.model.predict(new)["y_risk"].to_numpy(), Cohort.of(len(new))
+    )
+    return Trial(ranking, interval["low"], interval["high"], fresh.auroc(Z).value)
+
+
+def validated_coverage(
+    study: Study, run: Callable[[Study, np.random.Generator], Trial], repeats: int
+) -> tuple[float, float, float]:
+    """The coverage of the reported interval and of the plain one, and the ratio of their widths."""
+    rng = np.random.default_rng(study.n_features)
+    trials = [trial for _ in range(repeats) if not np.isnan((trial := run(study, rng)).low)]
+    pairs = [(trial, trial.ranking.auroc(Z)) for trial in trials]
+    return (
+        float(np.mean([trial.low <= trial.truth <= trial.high for trial in trials])),
+        float(np.mean([plain.low <= trial.truth <= plain.high for trial, plain in pairs])),
+        float(np.mean([(trial.high - trial.low) / (plain.high - plain.low) for trial, plain in pairs])),
+    )
+
+
+STUDIES = [
+    Study(positive_patients, n_features, auroc)
+    for positive_patients, n_features in [(10, 10), (50, 2), (50, 10), (50, 100), (200, 30)]
+    for auroc in (0.5, 0.65, 0.85)
+]
+
+
+def _score_rows(repeats: int) -> Iterator[list[object]]:
+    for positive_patients in (50, 10):
+        for auroc in (0.65, 0.8, 0.95):
+            covered = score_coverage(positive_patients, auroc, repeats)
+            yield [positive_patients, auroc, *(f"{covered[m]:.1%}" for m in SCORE_METRICS + OTHER_METRICS)]
+
+
+def _validated_rows(
+    run: Callable[[Study, np.random.Generator], Trial], repeats: int
+) -> Iterator[list[object]]:
+    for study in STUDIES:
+        ours, plain, ratio = validated_coverage(study, run, repeats)
+        yield [study.positive_patients, study.n_features, study.auroc, f"{ours:.1%}", f"{plain:.1%}", ratio]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--repeats", type=int, default=200, help="for each row; fixed scores get ten times more"
+    )
+    parser.add_argument("--part", choices=["scores", "validation", "train"], action="append")
+    options = parser.parse_args()
+    for part in options.part or ["scores", "validation", "train"]:
+        print(f"\nCoverage: {part}\n")
+        if part == "scores":
+            header = ["Positive patients", "AUROC", *SCORE_METRICS, *OTHER_METRICS]
+            print_table(header, _score_rows(10 * options.repeats))
+        else:
+            header = ["Positive patients", "Features", "Best AUROC", "Reported", "Plain", "Width ratio"]
+            run = through_train if part == "train" else through_validation
+            print_table(header, _validated_rows(run, options.repeats))
+
+
+if __name__ == "__main__":
+    main()
