@@ -30,7 +30,7 @@ def class_weights(y: ArrayLike) -> tuple[Any, Any]:
 
     `y` is (rows,) or (rows, labels). A label with no known value gets zeros.
     """
-    labels = _as_labels(y)
+    labels = as_labels(y)
     positives, negatives = (labels == 1).sum(axis=0), (labels == 0).sum(axis=0)
     known = np.maximum(positives + negatives, 1)
     return negatives / known, positives / known
@@ -52,7 +52,7 @@ def weighted_log_loss(
     """
     if reduction not in ("sum", "mean", "none"):
         raise RarefitError(f"reduction must be 'sum', 'mean' or 'none', not {reduction!r}.")
-    labels, scores = _as_labels(y), np.asarray(p, dtype=float)
+    labels, scores = as_labels(y), np.asarray(p, dtype=float)
     if scores.ndim and scores.shape != labels.shape:
         raise RarefitError(f"y has shape {labels.shape} but p has shape {scores.shape}; they must match.")
     known, positive = ~np.isnan(labels), labels == 1
@@ -78,7 +78,7 @@ def _surprise(positive: NDArray, p: NDArray) -> NDArray:
     return np.where(np.isinf(surprise), -np.log(floor), surprise)
 
 
-def _as_labels(y: ArrayLike) -> NDArray:
+def as_labels(y: ArrayLike) -> NDArray:
     labels = np.asarray(y, dtype=float)
     if labels.ndim not in (1, 2):
         raise RarefitError(f"y must be (rows,) or (rows, labels), not of shape {labels.shape}.")

@@ -1,0 +1,7 @@
+"""The scikit-learn classes."""
+
+from rarefit.estimators.coded import CodeClassifier
+from rarefit.estimators.logistic import LogisticClassifier
+from rarefit.estimators.splitter import GroupedStratifiedKFold
+
+__all__ = ["CodeClassifier", "GroupedStratifiedKFold", "LogisticClassifier"]

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
+from rarefit.validation.tuning import Penalty
+
 _L1_RATIOS = {"lasso": 1.0, "elastic-net": 0.5}
 
 
@@ -42,8 +46,9 @@ class Search:
         return self.penalty not in ("none", "firth")
 
     @property
-    def l1_ratio(self) -> float:
-        return _L1_RATIOS.get(self.penalty, 0.0)
+    def tuning(self) -> Penalty:
+        Cs = None if self.penalised else np.array([np.inf])
+        return Penalty(Cs, _L1_RATIOS.get(self.penalty, 0.0), firth=self.penalty == "firth")
 
     @property
     def weightings(self) -> tuple[bool, ...]:

@@ -1,0 +1,211 @@
+"""Multiclass classification by a code matrix of binary learners."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from rarefit.codes import NAMES, check_code, make_code
+from rarefit.errors import RarefitError
+from rarefit.estimators import inputs
+from rarefit.estimators.learners import fit_learners, learner_logits
+from rarefit.estimators.logistic import SHARED_CONSTRAINTS, LogisticClassifier, penalty_of, weighing
+from rarefit.solver import Outcomes, open_design
+from rarefit.validation.calibration import Evidence, calibrate_classes
+from rarefit.validation.decoding import DECODERS, Decoder, class_precedence, in_row_blocks
+from rarefit.validation.plan import Plan
+from rarefit.validation.tuning import fit_rounds
+
+
+class CodeClassifier(ClassifierMixin, BaseEstimator):
+    """One-vs-one, one-vs-rest and error-correcting codes, all with probabilities.
+
+    Parameters
+    ----------
+    estimator : binary classifier or None
+        The learner. A `LogisticClassifier`, the default, fits every column in one batch, under one
+        shared penalty chosen on this estimator's `cv`.
+    code : str or (classes, learners) matrix
+        "ovo", "ovr", "ordinal", "exhaustive", "dense", "sparse", or a matrix of -1, +1 and 0 (the
+        class sits out) whose rows follow `classes_`.
+    decode : str
+        "probability" (the most probable class; only this always agrees with `predict_proba`), "vote",
+        "accuracy" (of the one-vs-rest learners that say yes, the most accurate held out),
+        "minkowski" (the nearest code word) or "loss". Ties go to the more probable class.
+    p : float
+        The order of the Minkowski distance.
+    class_weight : None, "balanced" or dict
+        Weights for the classes, which move the predictions.
+    class_order : list or None
+        The classes from lowest to highest, for the ordinal code. Numbers need none.
+    calibrate : bool
+        Fit the probabilities' temperature on held-out rows.
+    cv, random_state
+        As in `LogisticClassifier`; `random_state` also draws the dense and sparse codes.
+
+    Attributes
+    ----------
+    classes_, code_, temperature_
+    coef_, intercept_, C_ : with the batched learner; one row for each column of `code_`
+    estimators_ : with any other learner
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+    _parameter_constraints: ClassVar = SHARED_CONSTRAINTS | {
+        "estimator": [None, HasMethods(["fit", "predict"])],
+        "code": [StrOptions(set(NAMES)), "array-like"],
+        "decode": [StrOptions(set(DECODERS))],
+        "p": [Interval(Real, 0, np.inf, closed="right")],
+        "class_order": [None, "array-like"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        code: Any = "ovo",
+        decode: str = "probability",
+        p: float = 2,
+        class_weight: Any = None,
+        class_order: Any = None,
+        calibrate: bool = True,
+        cv: Any = 5,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.code = code
+        self.decode = decode
+        self.p = p
+        self.class_weight = class_weight
+        self.class_order = class_order
+        self.calibrate = calibrate
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Weights and `groups` (each row's patient) reach every learner and every inner split."""
+        self._validate_params()
+        batched = self._batched_learner()
+        device = inputs.device_for(X, batched.device) if batched else "cpu"
+        X = self._features(X, reset=True)
+        self.classes_, classes = inputs.class_column(y)
+        check_consistent_length(X, classes)
+        self.code_ = self._code()
+        decoder = Decoder(self.code_, class_precedence(classes, len(self.classes_)), self.decode, self.p)
+        weight = inputs.sample_weights(sample_weight, len(classes))
+        judged = self.calibrate or self.decode == "accuracy"
+        tuned = batched is not None and not penalty_of(batched).fixed
+        plan = inputs.inner_plan(self, X, y, classes, groups, needed=judged or tuned)
+        class_weight = inputs.weights_by_class(self.class_weight, self.classes_)
+        outcomes = plan.class_outcomes(classes, len(self.classes_), self.code_, weight, class_weight)
+
+        def learn_decoder(held_out: Any) -> Decoder:
+            if not judged:
+                return decoder
+            evidence = Evidence.gather(decoder, held_out, classes, plan, 0, outcomes.row_weights(0))
+            temperature = calibrate_classes(evidence)[0] if self.calibrate else 1.0
+            return replace(decoder, temperature=temperature, accuracy=evidence.accuracy)
+
+        if batched:
+            weigh = weighing(inputs.weights_by_class(batched.class_weight, np.arange(2)))
+            with open_design([X], outcomes, batched.standardize, device) as design:
+                fits = fit_rounds(design, plan, penalty_of(batched), weigh, keep_inner=judged)
+                self._decoder = learn_decoder(partial(fits.held_out, 0))
+            (self.coef_, self.intercept_), self.C_ = fits.final(), float(fits.C[-1, 0])
+            inputs.warn_unconverged(fits.converged[-1], fits.C[-1], "learners")
+        else:
+            fit = partial(
+                self._fit_learners, X, outcomes, classes, inputs.encode_groups(groups, len(classes))
+            )
+            self.estimators_ = fit(0)
+            self._decoder = learn_decoder(_held_out_by(fit, X, plan))
+        self.temperature_ = self._decoder.temperature
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray:
+        return np.concatenate([self._decoder.probabilities(logits) for logits in self._logits(X)])
+
+    def predict(self, X: Any) -> NDArray:
+        index = np.concatenate([self._decoder.decide(logits) for logits in self._logits(X)])
+        return self.classes_[index]
+
+    def _logits(self, X: Any) -> Iterator[NDArray]:
+        check_is_fitted(self)
+        X, batched = self._features(X, reset=False), self._batched_learner()
+        for rows in in_row_blocks(
+            np.shape(X)[0], self.code_.shape[1] if batched else self.code_.shape[1] // 8
+        ):
+            if batched:
+                yield inputs.linear_logits(X[rows], self.coef_, self.intercept_)
+            else:
+                yield learner_logits(self.estimators_, _safe_indexing(X, rows))
+
+    def _batched_learner(self) -> LogisticClassifier | None:
+        learner = LogisticClassifier() if self.estimator is None else self.estimator
+        return learner if type(learner) is LogisticClassifier and not learner.calibrate else None
+
+    def _features(self, X: Any, reset: bool) -> Any:
+        if self._batched_learner():
+            return inputs.features(self, X, reset)
+        # The learner judges the values: it may take NaN or text, and may pick a table's columns by name.
+        table = hasattr(X, "columns")
+        checks = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
+        return validate_data(self, X, reset=reset, skip_check_array=table, **checks)
+
+    def _code(self) -> NDArray:
+        n_classes = len(self.classes_)
+        if not isinstance(self.code, str):
+            return check_code(self.code, n_classes)
+        code = make_code(self.code, n_classes, inputs.seed_of(self.random_state))
+        if self.code != "ordinal":
+            return code
+        names = self.classes_.tolist()
+        if self.class_order is None:
+            if n_classes > 2 and not all(isinstance(name, Real) for name in names):
+                raise RarefitError(
+                    f"An ordinal code needs the order of the classes {names}: give class_order."
+                )
+            return code
+        order = [name for name in self.class_order if name in names]
+        if sorted(order) != names:
+            raise RarefitError(f"class_order must list each of the classes {names} once.")
+        return code[[order.index(name) for name in names]]
+
+    def _fit_learners(
+        self, X: Any, outcomes: Outcomes, classes: NDArray, groups: NDArray | None, subset: int
+    ) -> list[Any]:
+        weight = outcomes.row_weights(subset)
+        rows = weight.nonzero()[0]
+        weighted = (weight[rows] != 1).any()
+        signs = self.code_.T[:, classes[rows]]
+        return fit_learners(self.estimator, X, rows, signs, weight if weighted else None, groups)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        learner = get_tags(LogisticClassifier() if self.estimator is None else self.estimator).input_tags
+        tags.input_tags.sparse, tags.input_tags.allow_nan = learner.sparse, learner.allow_nan
+        return tags
+
+
+def _held_out_by(
+    fit: Callable[[int], list[Any]], X: Any, plan: Plan
+) -> Callable[[Any], tuple[NDArray, NDArray]]:
+    """Like `Fits.held_out`, for learners that `fit(subset)` makes."""
+
+    @cache
+    def logits(split: int) -> tuple[NDArray, NDArray]:
+        rows = plan.rows(plan.split_held[split]).nonzero()[0]
+        return rows, learner_logits(fit(plan.split_train[split]), _safe_indexing(X, rows))
+
+    def held_out(read: Callable[[NDArray], NDArray]) -> tuple[NDArray, NDArray]:
+        rows, values = zip(*map(logits, plan.splits_of(0)), strict=True)
+        return np.concatenate(rows), read(np.concatenate(values))
+
+    return held_out

@@ -1,0 +1,205 @@
+"""Logistic regression for one label, many labels or many classes."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
+
+from rarefit.errors import RarefitError
+from rarefit.estimators import inputs
+from rarefit.losses import log_softmax, sigmoid
+from rarefit.solver import Design, Problems, open_design
+from rarefit.validation.calibration import Evidence, calibrate_classes, recalibrate
+from rarefit.validation.decoding import Decoder
+from rarefit.validation.tuning import FEWEST_CASES_TO_TUNE, Fits, Penalty, Weigh, fit_rounds, unweighted
+
+SHARED_CONSTRAINTS: dict[str, list[Any]] = {
+    "class_weight": [None, dict, StrOptions({"balanced"})],
+    "calibrate": ["boolean"],
+    "cv": [Interval(Integral, 2, None, closed="left"), "cv_object"],
+    "random_state": ["random_state"],
+}
+
+
+class LogisticClassifier(ClassifierMixin, BaseEstimator):
+    """Logistic regression that tunes its own penalty, for all labels and folds in one batch.
+
+    `y` is binary, multiclass (softmax), or a 0/1 matrix in which NaN is unknown.
+
+    Parameters
+    ----------
+    C : float, list of floats or "auto"
+        The inverse of the penalty's strength, as in scikit-learn; `np.inf` is no penalty. From a list,
+        or with "auto", each label takes the value with the lowest held-out log loss.
+    l1_ratio : float
+        0 is ridge, 1 the lasso, and between them the elastic net.
+    class_weight : None, "balanced" or dict
+        Weights move the predictions, unless `calibrate` undoes that.
+    calibrate : bool
+        Recalibrate on held-out logits, so that `predict_proba` gives risks even under class weights.
+    standardize : bool
+        Penalise as if the columns that are not 0/1 had unit variance. `coef_` is in the units of `X`.
+    threshold : float
+        `predict` flags a row when its risk is at least this. Multiclass ignores it.
+    cv : int, splitter or list of splits
+        For tuning and calibration. A number gives shuffled, stratified folds that keep `groups` whole.
+    device : str
+        "auto", "cpu", or a torch device such as "cuda".
+    random_state : int, RandomState or None
+        Shuffles the folds.
+
+    Attributes
+    ----------
+    classes_ : the classes, or `arange(labels)` for a matrix
+    coef_, intercept_ : one row for a binary target, and otherwise one for each label or class
+    C_ : the penalty of each label; softmax has one
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+    _parameter_constraints: ClassVar = SHARED_CONSTRAINTS | {
+        "C": [StrOptions({"auto"}), Interval(Real, 0, np.inf, closed="right"), "array-like"],
+        "l1_ratio": [Interval(Real, 0, 1, closed="both")],
+        "standardize": ["boolean"],
+        "threshold": [Interval(Real, 0, 1, closed="both")],
+        "device": [str],
+    }
+
+    def __init__(
+        self,
+        C: Any = "auto",
+        l1_ratio: float = 0.0,
+        class_weight: Any = None,
+        calibrate: bool = False,
+        standardize: bool = True,
+        threshold: float = 0.5,
+        cv: Any = 5,
+        device: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.class_weight = class_weight
+        self.calibrate = calibrate
+        self.standardize = standardize
+        self.threshold = threshold
+        self.cv = cv
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """`groups` names each row's patient, so that the inner folds keep patients whole."""
+        penalty, device = penalty_of(self), inputs.device_for(X, self.device)
+        X = inputs.features(self, X, reset=True)
+        self._multilabel = inputs.is_label_matrix(y)
+        if self._multilabel:
+            strata = inputs.label_matrix(y)
+            self.classes_ = np.arange(strata.shape[1])
+        else:
+            self.classes_, strata = inputs.class_column(y)
+        check_consistent_length(X, strata)
+        weight = inputs.sample_weights(sample_weight, len(strata))
+        plan = inputs.inner_plan(self, X, y, strata, groups, needed=self.calibrate or not penalty.fixed)
+        class_weight = inputs.weights_by_class(
+            self.class_weight, np.arange(2) if self._multilabel else self.classes_
+        )
+
+        weigh, tunable = unweighted, None
+        if self._softmax:
+            outcomes = plan.class_outcomes(strata, len(self.classes_), None, weight, class_weight)
+        else:
+            Y = strata.reshape(len(strata), -1)
+            outcomes, weigh = plan.label_outcomes(Y, weight), weighing(class_weight)
+            if not penalty.fixed:
+                cases = plan.count_cases(Y, inputs.encode_groups(groups, len(Y)), weight)
+                tunable = cases >= (FEWEST_CASES_TO_TUNE if penalty.Cs is None else 2)
+        with open_design([X], outcomes, self.standardize, device) as design:
+            fits = fit_rounds(design, plan, penalty, weigh, tunable, keep_inner=self.calibrate)
+            coef, intercept = fits.final()
+            if self.calibrate:
+                shift, slope = self._recalibration(fits, strata, weight)
+                coef, intercept = coef * slope[:, None], intercept * slope + shift
+        self.coef_, self.intercept_ = coef.astype(design.dtype), intercept.astype(design.dtype)
+        self.C_ = fits.C[-1]
+        inputs.warn_unconverged(fits.converged[-1], self.C_, "labels")
+        return self
+
+    def decision_function(self, X: Any) -> NDArray:
+        """Logits: (rows,) for a binary target, and otherwise (rows, labels or classes)."""
+        check_is_fitted(self)
+        logits = inputs.linear_logits(inputs.features(self, X, reset=False), self.coef_, self.intercept_)
+        return logits[:, 0] if len(self.coef_) == 1 else logits
+
+    def predict_proba(self, X: Any) -> NDArray:
+        """(rows, classes), or each label's risk as (rows, labels)."""
+        logits = self.decision_function(X)
+        if self._softmax:
+            return np.exp(log_softmax(logits))
+        return sigmoid(logits if self._multilabel else np.stack([-logits, logits]).T)
+
+    def predict(self, X: Any) -> NDArray:
+        logits = self.decision_function(X)
+        if self._softmax:
+            return self.classes_[logits.argmax(axis=1)]
+        flags = (sigmoid(logits) >= self.threshold).astype(np.intp)
+        return flags if self._multilabel else self.classes_[flags]
+
+    @property
+    def _softmax(self) -> bool:
+        return not self._multilabel and len(self.classes_) > 2
+
+    def _recalibration(self, fits: Fits, strata: NDArray, weight: NDArray | None) -> tuple[NDArray, NDArray]:
+        """Each row of `coef_`'s shift and slope."""
+        weights = np.ones(len(strata)) if weight is None else weight
+        if self._softmax:
+            sizes = np.bincount(strata, weights) + 1e-12
+            evidence = Evidence.gather(
+                Decoder(None, sizes), partial(fits.held_out, 0), strata, fits.plan, 0, weight
+            )
+            # The offsets are expected to undo what the class weights did to the classes' sizes.
+            undone = np.log(sizes / (fits.design.positives[:, 0] + 1e-12)) if self.class_weight else None
+            temperature, offset = calibrate_classes(evidence, undone)
+            return offset, np.full(len(offset), 1 / temperature)
+        rows, logits = fits.held_out(0)
+        lines = [
+            recalibrate(y[y >= 0], logit[y >= 0], weights[rows][y >= 0])
+            for y, logit in zip(strata[rows].reshape(len(rows), -1).T, logits.T, strict=True)
+        ]
+        shift, slope = np.transpose(lines)
+        return shift, slope
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        tags.input_tags.sparse = True
+        return tags
+
+
+def penalty_of(learner: LogisticClassifier) -> Penalty:
+    learner._validate_params()
+    if isinstance(learner.C, str):
+        return Penalty(None, learner.l1_ratio)
+    Cs = np.unique(np.asarray(learner.C, dtype=float))
+    if not Cs.size or not (Cs > 0).all():
+        raise RarefitError(f"C must hold positive numbers, not {learner.C!r}.")
+    return Penalty(Cs, learner.l1_ratio)
+
+
+def weighing(class_weight: NDArray | str | None) -> Weigh:
+    """How a binary learner's class weights, as (negative, positive) or "balanced", reach its problems."""
+    if class_weight is None:
+        return unweighted
+    if isinstance(class_weight, str):
+        return Design.balanced
+    w_neg, w_pos = class_weight
+
+    def weigh(design: Design, problems: Problems) -> Problems:
+        return replace(problems, w_pos=problems.w_pos * w_pos, w_neg=problems.w_neg * w_neg)
+
+    return weigh

@@ -1,0 +1,87 @@
+"""Where row blocks live, and the few operations that differ between dense, sparse and torch arrays."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from rarefit.errors import RarefitError
+
+_CELLS_WORTH_A_GPU = 10**7
+
+
+@dataclass(frozen=True)
+class Backend:
+    """NumPy on the host, or torch on `device`."""
+
+    dtype: np.dtype
+    device: str | None = None
+
+    @classmethod
+    def choose(cls, parts: list[Any], device: str) -> "Backend":
+        widest = max(parts, key=lambda part: part.shape[1])
+        dtype = np.dtype(np.float32 if widest.dtype == np.float32 else np.float64)
+        if device == "auto":
+            large = widest.shape[0] * widest.shape[1] >= _CELLS_WORTH_A_GPU
+            # Importing torch only to ask would cost more than most fits.
+            gpu = large and "torch" in sys.modules and sys.modules["torch"].cuda.is_available()
+            device = "cuda" if gpu and not all_sparse(parts) else "cpu"
+        if device == "cpu":
+            return cls(dtype)
+        if all_sparse(parts):
+            raise RarefitError(f"Sparse features are fitted on the CPU; device {device!r} cannot be used.")
+        return cls(dtype, _usable(device.removeprefix("torch:")))
+
+    @property
+    def xp(self) -> Any:
+        if self.device is None:
+            return np
+        from array_api_compat import torch
+
+        return torch
+
+    def put(self, array: NDArray, dtype: Any = None) -> Any:
+        array = np.asarray(array, dtype=dtype or self.dtype)
+        return array if self.device is None else self.xp.asarray(array, device=self.device)
+
+    def get(self, array: Any) -> NDArray:
+        return array if self.device is None else array.cpu().numpy()
+
+
+def _usable(device: str) -> str:
+    try:
+        import torch
+
+        torch.zeros(1, device=device)
+    except (ImportError, RuntimeError, AssertionError) as error:
+        raise RarefitError(f"Device {device!r} cannot be used ({error}). Use 'auto' or 'cpu'.") from error
+    return device
+
+
+def all_sparse(parts: list[Any]) -> bool:
+    """Whether blocks are sparse. They are unless dense columns would make up most of them."""
+    dense_cells = sum(part.shape[0] * part.shape[1] for part in parts if not sparse.issparse(part))
+    sparse_cells = sum(part.shape[0] * part.shape[1] for part in parts if sparse.issparse(part))
+    return sparse_cells > dense_cells
+
+
+def is_dask(part: Any) -> bool:
+    return hasattr(part, "__dask_graph__")
+
+
+def dense(matrix: Any) -> Any:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def forward(X: Any, coef: Any) -> Any:
+    """(problems, rows) margins. Rows run along the last axis, where elementwise loops are fastest."""
+    return np.ascontiguousarray((X @ coef.T).T) if sparse.issparse(X) else coef @ X.T
+
+
+def gram(X: Any, root_weight: Any) -> Any:
+    """Xᵀ diag(root_weight²) X, dense."""
+    scaled = X * root_weight[:, None]
+    return dense(scaled.T @ scaled)

@@ -1,0 +1,112 @@
+"""Row blocks: a few thousand rows of features, with their expanded targets and weights."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from rarefit.solver.backend import Backend, all_sparse, dense
+from rarefit.solver.problems import Outcomes, Problems
+
+_BLOCK_BYTES = 2**21
+_FEWEST_ROWS = 192
+_MOST_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Source:
+    """Reads rows as [parts - shift, 1]. The shift keeps float32 precise; sparse rows have none."""
+
+    parts: list[Any]
+    shift: NDArray
+    backend: Backend
+    keep: bool  # Hold each block once read, rather than read it for every pass.
+
+    def read(self, rows: NDArray) -> Any:
+        run = rows[-1] - rows[0] + 1 == len(rows) and (np.diff(rows) == 1).all()
+        pieces = [part[slice(rows[0], rows[-1] + 1) if run else rows] for part in self.parts]
+        if all_sparse(self.parts):
+            pieces = [sparse.csr_array(piece) for piece in (*pieces, np.ones((len(rows), 1)))]
+            return sparse.hstack(pieces, format="csr", dtype=self.backend.dtype)
+        X = np.empty((len(rows), len(self.shift) + 1), dtype=self.backend.dtype)
+        X[:, -1] = 1
+        start = 0
+        for piece in pieces:
+            columns = slice(start, start := start + piece.shape[1])
+            shift = self.shift[columns].astype(np.result_type(piece.dtype, X.dtype))
+            np.subtract(dense(piece), shift, out=X[:, columns], casting="same_kind")
+        return self.backend.put(X)
+
+    def block_rows(self) -> int:
+        n_rows, width = self.parts[0].shape[0], len(self.shift) + 1
+        if self.backend.device is not None:
+            return max(_FEWEST_ROWS, 2**26 // max(width, 2**10))
+        if all_sparse(self.parts):
+            # Each block returns a dense gradient, which must stay small beside its own entries.
+            entries = 1 + sum(part.size for part in self.parts) / n_rows
+            return int(np.clip(40 * width / entries, _MOST_ROWS, 2**15))
+        return int(np.clip(_BLOCK_BYTES // (width * self.backend.dtype.itemsize), _FEWEST_ROWS, _MOST_ROWS))
+
+
+class Block:
+    """Holds only the targets and subsets that touch its rows, so that rows that sit out cost nothing."""
+
+    def __init__(self, source: Source, outcomes: Outcomes, rows: NDArray, first_row: int = 0) -> None:
+        self.source, self.backend, self._rows = source, source.backend, rows
+        self.rows = rows + first_row
+        self._kept = source.read(rows) if source.keep else None
+        own = outcomes.take(rows)
+        self.weight = np.ones(len(rows)) if own.weight is None else own.weight
+
+        if own.classes is None:
+            self.targets = own.signs.any(axis=1)
+            signs = own.signs[self.targets]
+        else:
+            self.targets = own.signs[:, np.bincount(own.classes).nonzero()[0]].any(axis=1)
+            signs = own.signs[self.targets].take(own.classes, axis=1)
+        self.subsets = own.subsets[:, np.bincount(own.cell).nonzero()[0]].any(axis=1)
+        self.signs = self.backend.put(np.ascontiguousarray(signs), np.int8)
+        self.weights = self.backend.put(own.subsets[self.subsets].take(own.cell, axis=1) * self.weight)
+        self._target_row, self._subset_row = np.cumsum(self.targets) - 1, np.cumsum(self.subsets) - 1
+
+    def features(self) -> Any:
+        return self.source.read(self._rows) if self._kept is None else self._kept
+
+    def touched_by(self, problems: Problems) -> tuple[NDArray, Problems]:
+        """The positions of the problems that use these rows, and those problems in the block's own terms."""
+        at = (self.targets[problems.target] & self.subsets[problems.subset]).nonzero()[0]
+        own = problems[at]
+        return at, Problems(self._target_row[own.target], self._subset_row[own.subset], own.w_pos, own.w_neg)
+
+
+def cut_rows(source: Source, outcomes: Outcomes, span: int) -> list[NDArray]:
+    """The rows of each block. Within each `span` of rows they are sorted by cell, so most blocks are pure."""
+    used = np.arange(len(outcomes.cell)) if outcomes.weight is None else outcomes.weight.nonzero()[0]
+    key = used // span * outcomes.subsets.shape[1] + outcomes.cell[used]
+    order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
+    cuts = [0]
+    for change in np.flatnonzero(np.diff(key[order])) + 1:
+        if min(change - cuts[-1], len(used) - change) >= _FEWEST_ROWS:
+            cuts.append(change)
+    size = source.block_rows()
+    runs = [used[order[start:stop]] for start, stop in pairwise([*cuts, len(used)]) if stop > start]
+    return [rows for run in runs for rows in np.array_split(run, -(-len(run) // size))]
+
+
+def choose_shift(parts: list[Any], weight: NDArray | None) -> NDArray:
+    """A value near each column's centre, from a few rows. Columns of 0 and 1 stay as they are."""
+    if all_sparse(parts):
+        return np.zeros(sum(part.shape[1] for part in parts))
+    used = np.arange(parts[0].shape[0]) if weight is None else weight.nonzero()[0]
+    rows = used[:: max(1, len(used) // 64)]
+    shifts = []
+    for part in parts:
+        sample = np.asarray(dense(part[rows]))
+        with np.errstate(invalid="ignore"):
+            centre = sample[0] + (sample - sample[0].astype(float)).mean(axis=0)
+        shift = np.where(((sample == 0) | (sample == 1)).all(axis=0), 0, centre)
+        shifts.append(shift.astype(np.float32) if part.dtype == np.float32 else shift)
+    return np.concatenate(shifts, dtype=float)

@@ -1,0 +1,140 @@
+"""The design: all that a solver sees of the data.
+
+Coefficients are (problems, outputs, width), for scaled columns and then the intercept. Dense,
+sparse, memory-mapped, torch and Dask data differ only in their blocks and shards.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit.errors import RarefitError
+from rarefit.solver import passes
+from rarefit.solver.backend import Backend
+from rarefit.solver.blocks import choose_shift
+from rarefit.solver.objectives import Logistic, Objective, Softmax
+from rarefit.solver.problems import Outcomes, Problems
+from rarefit.solver.shards import Shards, open_shards
+from rarefit.solver.spectrum import Spectrum, estimate_spectrum
+
+_CELLS_WORTH_COMPILING = 10**5
+
+
+@contextmanager
+def open_design(
+    parts: Sequence[Any], outcomes: Outcomes, standardize: bool = False, device: str = "auto"
+) -> Iterator["Design"]:
+    """The design of matrices that stand side by side. `standardize` scales the columns that are not 0/1."""
+    parts = [part for part in parts if part.shape[1]] or list(parts)
+    backend = Backend.choose(parts, device)
+    shift = choose_shift(parts, outcomes.weight)
+    with open_shards(parts, shift, backend, outcomes) as shards:
+        entries = sum(part.size for part in parts)
+        yield Design(shards, outcomes, backend, shift, standardize, entries)
+
+
+class Design:
+    def __init__(
+        self,
+        shards: Shards,
+        outcomes: Outcomes,
+        backend: Backend,
+        shift: NDArray,
+        standardize: bool,
+        entries: int,
+    ) -> None:
+        self._shards, self._shift = shards, shift
+        self.outcomes, self.dtype, self.entries = outcomes, backend.dtype, entries
+        self.n_rows, self.width = len(outcomes.cell), len(shift) + 1
+        shape = (len(outcomes.signs), len(outcomes.subsets))
+        self.n_targets = 1 if outcomes.softmax else shape[0]
+        compiled = backend.device is None and self.n_rows * shape[0] * shape[1] >= _CELLS_WORTH_COMPILING
+        self.objective: Objective = Softmax(shape[0]) if outcomes.softmax else Logistic(compiled)
+
+        sums, squares, other, sides = self._sum(passes.survey, shape, self.width, standardize)
+        if not np.isfinite(squares).all():
+            column = np.isfinite(squares).argmin()
+            raise RarefitError(f"Input X contains NaN, infinity or a value too large, in column {column}.")
+        self.positives, self.negatives = sides
+        self.total_weight = sums[-1]
+        mean, squares = sums / sums[-1], squares / sums[-1]
+        varies = squares - mean**2 > 8 * np.finfo(self.dtype).eps * squares
+        variance = np.where(varies, squares - mean**2, 1)
+        # A constant column gets a factor of 0, and so a coefficient of exactly 0.
+        self._factor = varies / np.sqrt(
+            np.where((other > 0) | (standardize & (np.append(shift, 0) != 0)), variance, 1)
+        )
+        self._factor[-1] = 1
+        self.mean, self.variance = (mean * self._factor)[:-1], (variance * self._factor**2)[:-1]
+        # An eigendecomposition cannot resolve columns whose variances lie this far apart.
+        spread = self.variance[self.variance > 0]
+        self.badly_scaled = spread.min(initial=np.inf) < 100 * np.finfo(self.dtype).eps * spread.max(
+            initial=0
+        )
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        n_fits = self.n_targets * self.objective.n_outputs * len(self.outcomes.subsets)
+        return estimate_spectrum(
+            self._covariance, self.variance, self.n_rows, self.entries, n_fits, self.dtype
+        )
+
+    def evaluate(self, problems: Problems, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Each problem's summed loss, its summed curvature by output, and its gradient."""
+        loss, curvature, gradient = self._sum(
+            passes.evaluate, self.objective, problems, self._raw(theta), True
+        )
+        return loss, curvature, gradient * self._factor
+
+    def loss(self, problems: Problems, theta: NDArray) -> NDArray:
+        return self._sum(passes.evaluate, self.objective, problems, self._raw(theta), False)[0]
+
+    def hessians(self, problems: Problems, theta: NDArray) -> NDArray:
+        """The losses' Hessians: (problems, outputs * width, outputs * width)."""
+        first, second = np.triu_indices(self.width)
+        place = np.empty((self.width, self.width), dtype=np.intp)
+        place[first, second] = place[second, first] = np.arange(len(first))
+        packed = self._sum(passes.hessians, self.objective, problems, self._raw(theta))[0]
+        return self.objective.assemble((packed * (self._factor[first] * self._factor[second]))[..., place])
+
+    def margins(self, subset: int, theta: NDArray, read: Callable[[NDArray], Any] = np.asarray) -> list[Any]:
+        """Block by block, the rows of `subset` and read(their margins), which are (rows, problems * outputs)."""
+        coef = self._raw(theta).reshape(-1, self.width)
+        return [block for shard in self._shards.map(passes.margins_of, subset, coef, read) for block in shard]
+
+    def in_data_units(self, theta: NDArray) -> tuple[NDArray, NDArray]:
+        """Coefficients (problems * outputs, columns) and intercepts for the columns as they were given."""
+        flat = (theta * self._factor).reshape(-1, self.width)
+        return flat[:, :-1], flat[:, -1] - flat[:, :-1] @ self._shift
+
+    def balanced(self, problems: Problems) -> Problems:
+        """The problems with both sides given the same weight, and the total weight as it was."""
+        positives, negatives = (
+            side[problems.target, problems.subset] for side in (self.positives, self.negatives)
+        )
+        half = (positives + negatives) / 2
+        both = (positives > 0) & (negatives > 0)
+        w_pos, w_neg = (
+            np.divide(half, side, out=np.ones_like(half), where=both) for side in (positives, negatives)
+        )
+        return Problems(problems.target, problems.subset, w_pos, w_neg)
+
+    def _covariance(self, stride: int, probes: NDArray | None) -> NDArray:
+        """The scaled columns' covariance over every `stride`-th row, or `probes` times it."""
+        factor = self._factor[:-1]
+        padded = None if probes is None else np.pad(probes * factor, ((0, 0), (0, 1))).astype(self.dtype)
+        moments, sums = self._sum(passes.second_moments, stride, padded)
+        mean = sums[:-1] / sums[-1] * factor
+        if probes is None:
+            return moments[:-1, :-1] * np.outer(factor / sums[-1], factor) - np.outer(mean, mean)
+        return moments[:, :-1] * (factor / sums[-1]) - np.outer(probes @ mean, mean)
+
+    def _raw(self, theta: NDArray) -> NDArray:
+        return (theta * self._factor).astype(self.dtype, copy=False)
+
+    def _sum(self, job: Callable[..., Any], *args: Any) -> list[NDArray]:
+        return [reduce(np.add, terms) for terms in zip(*self._shards.map(job, *args), strict=True)]

@@ -1,0 +1,110 @@
+"""One sweep over a shard's blocks. The same code runs on a thread, a GPU or a Dask worker."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from rarefit.solver.backend import forward, gram
+from rarefit.solver.blocks import Block
+from rarefit.solver.objectives import Objective
+from rarefit.solver.problems import Problems
+
+_CELLS_AT_ONCE = 2**18
+
+
+def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary: bool) -> tuple[NDArray, ...]:
+    """Weighted sums of the columns and their squares, whether a column holds more than 0 and 1, and
+    the weight on each side of every (target, subset)."""
+    sums, squares, other, sides = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((2, *shape))
+    for block in blocks:
+        xp, get, X = block.backend.xp, block.backend.get, block.features()
+        weight = block.backend.put(block.weight)
+        with np.errstate(invalid="ignore", over="ignore"):
+            squared = X * X
+            sums += get(weight @ X)
+            squares += get(weight @ squared)
+            if find_binary:
+                squared -= X
+                other += get(weight @ abs(squared))
+        touched = np.ix_(block.targets, block.subsets)
+        for side, rows in zip(sides, (block.signs > 0, block.signs < 0), strict=True):
+            side[touched] += get(xp.astype(rows, xp.float64) @ xp.astype(block.weights, xp.float64).T)
+    return sums, squares, other, sides
+
+
+def second_moments(blocks: list[Block], stride: int, probes: NDArray | None) -> tuple[Any, ...]:
+    """Over every `stride`-th row: Xᵀ W X, or `probes` times it; then wᵀ X."""
+    moments: Any = 0.0
+    sums: Any = 0.0
+    for block in blocks:
+        put, get = block.backend.put, block.backend.get
+        X, weight = block.features()[::stride], block.weight[::stride]
+        if probes is None:
+            moments += get(gram(X, put(np.sqrt(weight))))
+        else:
+            moments += get((forward(X, put(probes)) * put(weight)) @ X)
+        sums += get(put(weight) @ X)
+    return moments, sums
+
+
+def evaluate(
+    blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray, with_gradient: bool
+) -> tuple[NDArray, ...]:
+    """Loss (problems,), summed curvature (problems, outputs) and gradient (like `coef`)."""
+    loss, curvature = np.zeros(len(coef)), np.zeros(coef.shape[:2])
+    gradient = np.zeros_like(coef) if with_gradient else np.zeros(0)
+    for block, X, at, own, margins in _margins(blocks, problems, coef):
+        block_loss, residuals, block_curvature = objective.residuals(margins, block, own)
+        loss[at] += block_loss
+        if with_gradient:
+            curvature[at] += block_curvature.reshape(len(own), -1)
+            gradient[at] += block.backend.get(residuals @ X).reshape(len(own), *coef.shape[1:])
+    return loss, curvature, gradient
+
+
+def hessians(blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray) -> tuple[NDArray]:
+    """The upper triangles of Xᵀ diag(c) X, for each row c of each problem's `objective.curvatures`."""
+    first, second = np.triu_indices(coef.shape[2])
+    n_pairs = max(1, coef.shape[1] * (coef.shape[1] - 1) // 2)
+    packed = np.zeros((len(coef), n_pairs, len(first)))
+    for block, X, at, own, margins in _margins(blocks, problems, coef):
+        xp, get = block.backend.xp, block.backend.get
+        curvatures = objective.curvatures(margins, block, own)
+        if len(curvatures) * 4 < X.shape[1] or sparse.issparse(X):
+            grams = np.stack([get(gram(X, root))[first, second] for root in xp.sqrt(curvatures)])
+        else:
+            # With many problems, the columns' products are made once and serve them all.
+            columns = block.backend.put(np.ascontiguousarray(get(X).T))
+            products = [(curvatures @ (columns[j:] * columns[j]).T) for j in range(len(columns))]
+            grams = get(xp.concat(products, axis=1))
+        packed[at] += grams.reshape(len(own), n_pairs, -1)
+    return (packed,)
+
+
+def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[NDArray], Any]) -> list[Any]:
+    """For each block, its rows that lie in `subset`, and read(their (rows, len(coef)) margins)."""
+    found = []
+    for block in blocks:
+        if block.subsets[subset]:
+            put, get = block.backend.put, block.backend.get
+            inside = get(block.weights[block.subsets[:subset].sum()]) != 0
+            found.append((block.rows[inside], read(get(block.features() @ put(coef).T)[inside])))
+    return found
+
+
+def _margins(blocks: list[Block], problems: Problems, coef: NDArray) -> Any:
+    """Each block's margins, for the problems that touch it, so few at a time that they stay in cache."""
+    for block in blocks:
+        at, own = block.touched_by(problems)
+        if not len(at):
+            continue
+        X = block.features()
+        at_once = max(_CELLS_AT_ONCE // len(block.rows), min(coef.shape[2], 256)) // coef.shape[1] + 1
+        for start in range(0, len(at), at_once):
+            some = slice(start, start + at_once)
+            where = some if len(at) == len(problems) else at[some]
+            flat = block.backend.put(coef[where].reshape(-1, coef.shape[2]))
+            yield block, X, where, own[some], forward(X, flat)

@@ -1,0 +1,56 @@
+"""Problems as descriptions. They become targets and weights only for one row block at a time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The targets, and the subsets of rows, that problems may name.
+
+    Rows fall into cells (a fold, or a class within a fold). A subset gives each cell a weight, with
+    0 for a cell left out. A target gives each row a sign: +1, -1, or 0 if it is unknown or sits out.
+    """
+
+    signs: NDArray[np.int8]  # (targets, rows), or (targets, classes) with `classes`
+    subsets: NDArray  # (subsets, cells)
+    cell: NDArray  # (rows,)
+    weight: NDArray | None = None  # (rows,)
+    classes: NDArray | None = None  # (rows,)
+    softmax: bool = False  # The targets are the classes, one against the rest, and form one problem.
+
+    def row_weights(self, subset: int) -> NDArray:
+        return self.subsets[subset, self.cell] * (1 if self.weight is None else self.weight)
+
+    def take(self, rows: NDArray | slice) -> "Outcomes":
+        return replace(
+            self,
+            signs=self.signs[:, rows] if self.classes is None else self.signs,
+            cell=self.cell[rows],
+            weight=None if self.weight is None else self.weight[rows],
+            classes=None if self.classes is None else self.classes[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Arrays over problems: which target on which subset, and the weight of each side."""
+
+    target: NDArray
+    subset: NDArray
+    w_pos: NDArray
+    w_neg: NDArray
+
+    @classmethod
+    def grid(cls, subsets: NDArray, n_targets: int) -> "Problems":
+        """Every target on every subset, unweighted; reshapes to (subsets, targets)."""
+        ones = np.ones(len(subsets) * n_targets)
+        return cls(np.tile(np.arange(n_targets), len(subsets)), np.repeat(subsets, n_targets), ones, ones)
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def __getitem__(self, which: NDArray | slice) -> "Problems":
+        return Problems(self.target[which], self.subset[which], self.w_pos[which], self.w_neg[which])

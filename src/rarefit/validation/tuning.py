@@ -1,0 +1,198 @@
+"""Choosing each round's penalty by held-out log loss, and fitting the round at it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarefit.solver import Design, Problems, Solver
+from rarefit.solver.firth import firth_predictor
+from rarefit.validation.plan import Plan
+
+FEWEST_CASES_TO_TUNE = 10
+_INNER_TOL = 1e-5
+_GLANCES = np.array([2, 4, 8, 12])
+_NEGLIGIBLE = 2e-5  # of the held-out loss
+
+Weigh = Callable[[Design, Problems], Problems]
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """`Cs` are the values to choose from; None is a grid that suits the columns' scale."""
+
+    Cs: NDArray | None = None
+    l1_ratio: float = 0.0
+    firth: bool = False
+
+    @property
+    def fixed(self) -> bool:
+        return self.Cs is not None and len(self.Cs) == 1
+
+    def grid(self, design: Design) -> tuple[NDArray, float]:
+        """The values, strongest first, and the one for a label that can neither tune nor borrow."""
+        total = design.variance.sum() or 1.0
+        if self.l1_ratio:
+            # Chance alone gives a column's gradient about this size.
+            noise = self.l1_ratio * np.sqrt(design.total_weight * total / max(design.width - 1, 1))
+            grid, default = 10 ** np.arange(-0.75, 4, 0.25) / noise, 10 / noise
+        else:
+            grid, default = 10 ** np.r_[-2, np.arange(-1, 6.1, 0.5)] / total, 2.5 / total
+        return grid if self.Cs is None else np.unique(self.Cs), default
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Every round's fit, and its inner fits at the same penalty."""
+
+    design: Design
+    plan: Plan
+    C: NDArray  # (rounds, targets)
+    converged: NDArray  # (rounds, targets)
+    theta: NDArray  # (rounds, targets, outputs, width)
+    inner: NDArray  # (splits, targets, outputs, width)
+
+    def held_out(
+        self, round_: int, read: Callable[[NDArray], NDArray] = np.asarray
+    ) -> tuple[NDArray, NDArray]:
+        """A round's training rows, in order, and read(their logits) from the inner fit that left each out."""
+        splits = self.plan.splits_of(round_)
+        return _joined([self.design.margins(self.plan.split_held[k], self.inner[k], read) for k in splits])
+
+    def tested(self, round_: int, read: Callable[[NDArray], NDArray] = np.asarray) -> tuple[NDArray, NDArray]:
+        """A round's test rows, in order, and read(their logits)."""
+        return _joined([self.design.margins(self.plan.test[round_], self.theta[round_], read)])
+
+    def final(self) -> tuple[NDArray, NDArray]:
+        """The final round's coefficients and intercepts, in the data's units."""
+        return self.design.in_data_units(self.theta[-1])
+
+
+def unweighted(design: Design, problems: Problems) -> Problems:
+    return problems
+
+
+def fit_rounds(
+    design: Design,
+    plan: Plan,
+    penalty: Penalty,
+    weigh: Weigh = unweighted,
+    tunable: NDArray | None = None,
+    keep_inner: bool = True,
+) -> Fits:
+    """Fit every round. With `tunable` (rounds, targets), each target marked there gets its own penalty,
+    and the others borrow from them. Without it, the targets are a code's columns and share one."""
+    shape = (len(plan.train), design.n_targets)
+    grid, default = penalty.grid(design)
+    best = np.full(shape, -1)
+    inner = np.zeros((len(plan.split_round), design.n_targets, design.objective.n_outputs, design.width))
+    if len(grid) > 1 and len(inner):
+        best = _Path(design, plan, penalty, weigh, shared=tunable is None).walk(grid, tunable, inner)
+    tuned = best >= 0
+    C = np.where(tuned, grid[best], _borrowed(grid, best, default)[:, None])
+
+    def solve(subsets: NDArray, C: NDArray, wanted: NDArray, start: NDArray | None, tol: float | None) -> Any:
+        problems = weigh(design, Problems.grid(subsets, design.n_targets))[wanted.ravel()]
+        if penalty.firth:
+            return _solve_firth(design, problems)
+        solver = Solver(design, problems, penalty.l1_ratio, start)
+        return solver.solve(C[wanted], tol), solver.converged
+
+    starts = None
+    if tuned.any():
+        # The mean of a round's inner fits is close to its own, and has seen no other rows.
+        starts = np.stack([inner[plan.splits_of(k)].mean(axis=0) for k in range(shape[0])])
+        starts[~tuned] = np.nan
+        starts = starts.reshape(-1, *inner.shape[2:])
+    theta, converged = solve(plan.train, C, np.ones(shape, dtype=bool), starts, None)
+    if keep_inner and (missing := ~tuned[plan.split_round]).any():
+        inner[missing] = solve(plan.split_train, C[plan.split_round], missing, None, _INNER_TOL)[0]
+    return Fits(design, plan, C, converged.reshape(shape), theta.reshape(*shape, *inner.shape[2:]), inner)
+
+
+class _Path:
+    """Walks all inner fits from the strongest penalty towards the weakest.
+
+    A round leaves the path once its held-out loss has stopped falling, unless a glance at much
+    weaker penalties shows a deeper valley ahead. The weakest are by far the slowest to fit.
+    """
+
+    def __init__(self, design: Design, plan: Plan, penalty: Penalty, weigh: Weigh, shared: bool) -> None:
+        self._design, self._plan, self._shared = design, plan, shared
+        subsets, fit_of_split = np.unique(plan.split_train, return_inverse=True)
+        problems = weigh(design, Problems.grid(subsets, design.n_targets))
+        self._solver = Solver(design, problems, penalty.l1_ratio)
+        self._problem = fit_of_split[:, None] * design.n_targets + np.arange(design.n_targets)
+
+    def walk(self, grid: NDArray, tunable: NDArray | None, inner: NDArray) -> NDArray:
+        """Each (round, target)'s best place in `grid`, or -1; `inner` receives the fits there."""
+        shape = (len(self._plan.train), self._design.n_targets)
+        walking = np.ones(shape, dtype=bool) if tunable is None else tunable.copy()
+        best, lowest = np.full(shape, -1), np.full(shape, np.inf)
+        for place, C in enumerate(grid):
+            if not walking.any():
+                break
+            theta = self._solver.solve(C, _INNER_TOL, self._needed(walking))
+            loss = self._held_out_loss(theta[None], walking)[0]
+            # A lasso's loss stands still until its first column enters.
+            started = theta[self._problem][..., :-1].any(axis=(2, 3))
+            stalled = walking & (loss >= lowest * (1 - _NEGLIGIBLE)) & (self._by_round(started) > 0)
+            better = walking & (loss < lowest)
+            best[better], lowest[better] = place, loss[better]
+            inner[better[self._plan.split_round]] = theta[self._problem[better[self._plan.split_round]]]
+            if stalled.any() and place + 1 < len(grid):
+                ahead = grid[np.unique(np.minimum(place + _GLANCES, len(grid) - 1))]
+                glanced = self._held_out_loss(self._solver.glance(ahead, self._needed(stalled)), stalled)
+                walking &= ~stalled | (glanced.min(axis=0) < lowest * (1 - _NEGLIGIBLE))
+        return best
+
+    def _needed(self, walking: NDArray) -> NDArray:
+        return (
+            np.bincount(self._problem[walking[self._plan.split_round]], minlength=len(self._solver.theta)) > 0
+        )
+
+    def _held_out_loss(self, thetas: NDArray, wanted: NDArray) -> NDArray:
+        """(len(thetas), rounds, targets), with the class weights of the rows that each fit trained on."""
+        splits, targets = wanted[self._plan.split_round].nonzero()
+        problem, held = self._problem[splits, targets], self._plan.split_held[splits]
+        judged = replace(
+            self._solver.problems[np.tile(problem, len(thetas))], subset=np.tile(held, len(thetas))
+        )
+        losses = np.zeros((len(thetas), *self._problem.shape))
+        found = self._design.loss(judged, thetas[:, problem].reshape(-1, *thetas.shape[2:]))
+        losses[:, splits, targets] = np.nan_to_num(found, nan=np.inf).reshape(len(thetas), -1)
+        return np.stack([self._by_round(loss) for loss in losses])
+
+    def _by_round(self, by_split: NDArray) -> NDArray:
+        sums = np.zeros((len(self._plan.train), by_split.shape[1]))
+        np.add.at(sums, self._plan.split_round, by_split)
+        return np.broadcast_to(sums.sum(axis=1, keepdims=True), sums.shape) if self._shared else sums
+
+
+def _solve_firth(design: Design, problems: Problems) -> tuple[NDArray, NDArray]:
+    """Firth's penalty needs each fit's own leverages, so its problems are solved one at a time."""
+    theta, converged = np.zeros((len(problems), 1, design.width)), np.ones(len(problems), dtype=bool)
+    for subset in np.unique(problems.subset):
+        rows, X = _joined([design.margins(subset, np.eye(design.width)[:-1, None])])
+        own = design.outcomes.take(rows)
+        for k in np.flatnonzero(problems.subset == subset):
+            signs = own.signs[problems.target[k]][slice(None) if own.classes is None else own.classes]
+            sides = np.where(signs > 0, problems.w_pos[k], problems.w_neg[k]) * (signs != 0)
+            if sides.any():
+                fitted = firth_predictor(X.astype(float), signs > 0, sides * own.row_weights(subset))
+                theta[k, 0, :-1], theta[k, 0, -1], converged[k] = fitted
+    return theta, converged
+
+
+def _borrowed(grid: NDArray, best: NDArray, default: float) -> NDArray:
+    """For each round, the median choice of its tuned targets, or else the value nearest the default."""
+    nearest = np.abs(np.log(grid / default)).argmin()
+    return grid[[int(np.median(places[places >= 0])) if (places >= 0).any() else nearest for places in best]]
+
+
+def _joined(splits: list[list[tuple[NDArray, NDArray]]]) -> tuple[NDArray, NDArray]:
+    rows, values = map(np.concatenate, zip(*(block for blocks in splits for block in blocks), strict=True))
+    order = np.argsort(rows, kind="stable")
+    return rows[order], values.take(order, axis=0)
