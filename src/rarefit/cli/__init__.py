@@ -1,0 +1,24 @@
+"""The command line: options in, progress and messages out. It loads no numerical library until it must."""
+
+import os
+import signal
+import sys
+
+from rarefit.cli.commands import app
+from rarefit.cli.text import printable
+from rarefit.errors import RarefitError
+
+BAD_INPUT = 2
+
+
+def main() -> None:
+    """Run the command in `sys.argv`. Bad input gives one message and status 2."""
+    # Unwind on `kill` as on Ctrl-C, so that half-written output is cleared away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Arrow's own allocator reserves a gigabyte at once, which counts against a job's memory limit.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    try:
+        app(prog_name="rarefit")
+    except RarefitError as error:
+        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -6,7 +6,7 @@ Everything is written beside its target under a hidden name, then renamed into p
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -46,15 +46,19 @@ def check_folder(out: str | Path, force: bool = False) -> None:
             raise RarefitError(f"{out} holds an earlier run. Give --out a new folder, or add --force.")
 
 
-def check_file(out: str | Path, force: bool = False) -> None:
+def check_file(out: str | Path, force: bool = False, inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuse a file that cannot be written. Call it before long work; `new_file` checks again."""
     with _explained(out):
         _check_writable(Path(out))
-        if Path(out).is_dir():
-            raise RarefitError(f"{out} is a folder. Give --out the name of a file.")
-        if Path(out).exists() and not Path(out).is_file():
-            raise RarefitError(f"{out} is not an ordinary file. Give --out the name of a new file.")
-        if Path(out).exists() and not force:
+        if not Path(out).exists():
+            return
+        if not Path(out).is_file():
+            raise RarefitError(f"{out} is a folder or a device. Give --out the name of a new file.")
+        if any(Path(source).samefile(out) for source in inputs if source and Path(source).exists()):
+            raise RarefitError(
+                f"{out} is an input of this command, so it is never replaced. Choose another --out."
+            )
+        if not force:
             raise RarefitError(f"{out} exists. Give --out a new name, or add --force to replace it.")
 
 

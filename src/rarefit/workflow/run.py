@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from rarefit.workflow.output import new_folder
 from rarefit.workflow.safe_csv import write_csv
 
 if TYPE_CHECKING:
+    from rarefit.workflow.measuring import Measured
     from rarefit.workflow.model import Model
 
 
@@ -32,6 +33,8 @@ class Run:
     draw: Callable[[], Mapping[str, str | bytes]]
     """Makes report.html and the figures, by relative path. It is called only when they are wanted."""
     model: Model | None = None
+    measured: Mapping[str, Measured] = field(default_factory=dict)
+    """By split ("cv", "test"): the counts and curves behind the report."""
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         tables = vars(self).get("tables", {})  # Absent while a run is being copied.
@@ -74,3 +77,12 @@ class Run:
         page = html.escape(self._drawn["report.html"].decode())
         style = "width: 100%; height: 80vh; border: 0"
         return f'<iframe title="rarefit report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def measured_tables(measured: Mapping[str, Measured]) -> dict[str, pd.DataFrame]:
+    """The metrics of all splits together, and the comparison and subgroups where there are any."""
+    tables = {}
+    for name in ("metrics", "comparison", "subgroups"):
+        if parts := [table for split in measured.values() if len(table := getattr(split, name))]:
+            tables[name] = pd.concat(parts, ignore_index=True)
+    return tables

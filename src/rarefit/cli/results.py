@@ -1,0 +1,116 @@
+"""The tables of results that end a command."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+from rich import box
+from rich.table import Column, Table
+
+from rarefit.cli.terminal import console, say
+from rarefit.cli.text import printable
+from rarefit.workflow.measuring import Measured
+from rarefit.workflow.run import Run
+
+_TITLES = {"cv": "Cross-validated results (95% intervals)", "test": "Test results (95% intervals)"}
+_METRICS = {"average_precision": "AP", "observed_over_expected": "O/E", "sensitivity": "Sens", "ppv": "PPV"}
+_COMPARED = {
+    "learners": "Learners",
+    "error": "Error",
+    "auroc": "AUROC",
+    "log_loss": "Log loss",
+    "seconds": "Seconds",
+}
+
+
+def show_results(run: Run) -> None:
+    if "labels" in run.tables and not run.measured:
+        _show_labels(run.labels)
+    for split, measured in run.measured.items():
+        _show_metrics(_TITLES[split], measured)
+        if measured.confusion is not None:
+            _show_accuracy(measured.metrics)
+        if len(measured.comparison):
+            _show_comparison(measured.comparison)
+    for measured in list(run.measured.values())[:1]:
+        if measured.confusion is None:
+            _show_thresholds(measured.counts)
+    say("")
+
+
+def _show_labels(labels: pd.DataFrame) -> None:
+    header = ["Label", "Rows", "Positive", "Patients", "Positive patients", "Prevalence", "w_pos", "w_neg"]
+    rows = (
+        [label, *(f"{count:,}" for count in counts), _number(share, ".2%"), _number(w_pos), _number(w_neg)]
+        for label, *counts, share, w_pos, w_neg in labels.itertuples(index=False)
+    )
+    _show("Labels", header, rows)
+
+
+def _show_metrics(title: str, measured: Measured) -> None:
+    positives = dict(zip(measured.counts["label"], measured.counts["positives"], strict=True))
+    rows = []
+    for label, table in measured.metrics.groupby("label", sort=False):
+        metrics = _by_metric(table)
+        others = (_number(metrics["value"].get(name, math.nan)) for name in _METRICS)
+        rows.append(
+            [label, _number(positives.get(label, math.nan), ",.0f"), _interval(metrics, "auroc"), *others]
+        )
+    _show(title, ["Label", "Positive", "AUROC", *_METRICS.values()], rows)
+
+
+def _show_accuracy(table: pd.DataFrame) -> None:
+    metrics = _by_metric(table[table["label"] == "macro"])
+    names = ("accuracy", "balanced_accuracy", "log_loss")
+    say(", ".join(f"{name.replace('_', ' ')} {_interval(metrics, name)}" for name in names).capitalize())
+
+
+def _show_comparison(comparison: pd.DataFrame) -> None:
+    overall = comparison[comparison["label"] == "macro"] if comparison["label"].nunique() > 1 else comparison
+    shown = [name for name in _COMPARED if name in set(overall["metric"])]
+    rows = (
+        [variant, *(_number(_by_metric(table)["value"].get(name, math.nan), ".4g") for name in shown)]
+        for variant, table in overall.groupby("variant", sort=False)
+        if " minus " not in variant
+    )
+    _show("On the same folds", ["Variant", *(_COMPARED[name] for name in shown)], rows)
+
+
+def _show_thresholds(counts: pd.DataFrame) -> None:
+    rows = [
+        [
+            row.label,
+            f"{row.threshold:.3g}",
+            _number(row.flagged_share, ".1%"),
+            _number(row.implied_cost, ",.1f"),
+        ]
+        for row in counts.dropna(subset="threshold").itertuples()
+    ]
+    if rows:
+        header = ["Label", "Threshold", "Flagged", "Implied cost of a miss, in false alarms"]
+        _show("Flags (choose the rule with --threshold)", header, rows)
+
+
+def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    numbers = (Column(name, justify="right", overflow="fold") for name in header[1:])
+    table = Table(
+        Column(header[0], overflow="fold"), *numbers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
+    )
+    for row in rows:
+        table.add_row(*map(printable, row))
+    say("")
+    say(title, "bold")
+    console.print(table)
+
+
+def _by_metric(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop_duplicates("metric", keep="last").set_index("metric")
+
+
+def _interval(metrics: pd.DataFrame, name: str) -> str:
+    value, low, high = metrics.reindex([name]).iloc[0][["value", "low", "high"]]
+    return _number(value) + ("" if math.isnan(low) else f" ({low:.3f}-{high:.3f})")
+
+
+def _number(value: float, form: str = ".3f") -> str:
+    return "-" if math.isnan(value) else format(value, form)

@@ -1,0 +1,67 @@
+"""What the terminal shows while a command runs: how the input was read, progress, then findings."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from rarefit.cli.text import printable
+from rarefit.notes import Note
+
+MOST_WARNINGS = 12
+
+# No markup, so that a column called "[red]" stays one. A log has no width that rows must fit.
+console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
+
+
+def say(line: str, style: str | None = None) -> None:
+    console.print(printable(line), style=style, soft_wrap=True)
+
+
+@contextmanager
+def watching() -> Iterator[dict[str, Any]]:
+    """The keywords `progress` and `say` for a command. A log gets each stage's name in place of a bar."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+    )
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task, stages = bar.add_task("Reading", total=None), set()
+
+    def progress(stage: str, done: int, total: int) -> None:
+        if stage not in stages and not console.is_terminal:
+            say(f"{stage} ...")
+        if stage != bar.tasks[0].description:
+            bar.reset(task)
+        stages.add(stage)
+        bar.update(task, description=printable(stage), completed=done, total=total)
+
+    with bar:
+        yield {"progress": progress, "say": say}
+
+
+def show_warnings(notes: Iterable[Note]) -> None:
+    """For a command that writes checks.csv."""
+    found = list(dict.fromkeys(notes))
+    shown = [note for note in found if note.severity == "warning"][:MOST_WARNINGS]
+    show_notes(shown)
+    if n_more := len(found) - len(shown):
+        say(
+            f"Notes and findings in checks.csv: {n_more} more."
+            if shown
+            else f"Notes in checks.csv: {n_more}."
+        )
+
+
+def show_notes(notes: Iterable[Note]) -> None:
+    for note in dict.fromkeys(notes):
+        subject = "" if note.subject in note.message else f"{note.subject}: "
+        say(
+            f"{note.severity.capitalize()}: {subject}{note.message}",
+            "yellow" if note.severity == "warning" else None,
+        )

@@ -1,0 +1,97 @@
+"""`train`: from a sheet to a validated model and its report."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rarefit.checks import check_sample_size
+from rarefit.encoding import Encoder
+from rarefit.explain.summary import explain_model
+from rarefit.notes import Note
+from rarefit.progress import Progress, Say, quiet, silent
+from rarefit.sheets import Source, Study
+from rarefit.validation.options import Features
+from rarefit.workflow.cluster import on_cluster
+from rarefit.workflow.dataset import Dataset, join, read
+from rarefit.workflow.fitting import ClassTask, LabelTask, choose_task
+from rarefit.workflow.folding import Folds, choose_folds
+from rarefit.workflow.options import TrainOptions
+from rarefit.workflow.output import check_folder
+from rarefit.workflow.run import Run
+from rarefit.workflow.trained import Trained, subgroups_of
+
+
+def train(
+    data: Source,
+    labels: Any = None,
+    *,
+    out: str | Path | None = None,
+    force: bool = False,
+    progress: Progress = silent,
+    say: Say = quiet,
+    **keywords: Any,
+) -> Run:
+    """Fit a classifier to a sheet, a DataFrame or a folder with one subfolder of images for each class.
+
+    Every option of `rarefit train` is a keyword, with underscores for hyphens and a list where the
+    option can be repeated: `group="patient"`, `ignore=["site", "note_*"]`, `threshold="sensitivity=0.9"`,
+    `test=other_frame`. Nothing is written unless `out` is given; `Run.save` writes later.
+    """
+    options = TrainOptions.checked({"labels": labels, **keywords})
+    if out is not None:
+        check_folder(out, force)
+    study, source = read(data, options)
+    task = choose_task(study.scheme, options)
+    subgroups_of(study.training, options)  # Refuses unusable columns before anything slow.
+    for line in study.describe():
+        say(line)
+
+    dataset = join(study, source, progress, say)
+    study, folds = choose_folds(dataset.study, options.folds, options.seed)
+    trained = _fit(replace(dataset, study=study), folds, task, options, progress)
+    progress("Measuring", 0, 1)
+    run = trained.to_run()
+    progress("Measuring", 1, 1)
+    if out is not None:
+        run.save(out, force)
+    return run
+
+
+def _fit(
+    dataset: Dataset, folds: Folds, task: LabelTask | ClassTask, options: TrainOptions, progress: Progress
+) -> Trained:
+    study, cases, vectors = dataset.study, dataset.study.training, dataset.training_vectors
+    encoder, table, notes = _encode(study, options)
+    with on_cluster(vectors, options.scheduler) if options.scheduler else nullcontext(vectors) as embedding:
+        fitted = task.fit(_beside(table, embedding), cases, folds.of_row, progress)
+    explanation = explain_model(
+        fitted.validated.model,
+        study.scheme.names,
+        study.scheme.positive,
+        encoder,
+        _beside(table, vectors),
+        cases.targets,
+        cases.groups,
+        options.search,
+        progress,
+    )
+    return Trained(options, dataset, folds, encoder, fitted, explanation, notes)
+
+
+def _encode(study: Study, options: TrainOptions) -> tuple[Encoder | None, Features, list[Note]]:
+    if not study.features:
+        return None, Features([]), []
+    encoder, encoded = Encoder.fit(
+        study.training.sheet,
+        study.features,
+        penalised=options.search.penalised,
+        splines=options.wants_curves,
+        references=options.reference,
+    )
+    notes = [*encoded.notes, *check_sample_size(study, len(encoder.terms))]
+    return encoder, Features([encoded.matrix], encoded.curves), notes
+
+
+def _beside(table: Features, embedding: Any) -> Features:
+    return table if embedding is None else replace(table, parts=[*table.parts, embedding])
