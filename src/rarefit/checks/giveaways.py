@@ -1,0 +1,149 @@
+"""Columns that give the outcome away: as a whole, through one level, or by being empty."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rarefit.checks.counts import count_patients
+from rarefit.encoding import Column, Kind, Levels
+from rarefit.encoding.spelling import quoted
+from rarefit.notes import Note
+from rarefit.sheets import Study
+
+NEARLY_ALL = 0.98
+TELLING_AUROC = 0.99
+FEWEST_PATIENTS = 5
+BY_CHANCE = 1e-9  # Small enough that a million tries of level against label raise no false alarm.
+_FEW_VALUES = 16  # Numbers that take no more values may be codes, and are searched level by level.
+_RANKED_ROWS = 5_000
+
+_ACTION = "It was kept. If it is recorded after the outcome, or derived from it, leave it out with --ignore."
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """The labels common enough to judge, as lists of cells: most rows are negative, and cost nothing."""
+
+    names: list[str]
+    n_rows: int
+    positive: tuple[np.ndarray, np.ndarray]
+    unknown: tuple[np.ndarray, np.ndarray]
+    classes: bool
+
+    def totals(self, cells: tuple[np.ndarray, np.ndarray], codes: np.ndarray, n_levels: int) -> np.ndarray:
+        """The number of `cells` at each level: (n_levels, labels)."""
+        rows, labels = cells
+        counts = np.bincount(codes[rows] * len(self.names) + labels, minlength=n_levels * len(self.names))
+        return counts.reshape(n_levels, -1)
+
+
+def find_giveaways(study: Study) -> list[Note]:
+    cases = study.training
+    if not study.features:
+        return []
+    targets = cases.indicators(len(study.scheme.names))
+    judged = (
+        np.minimum(count_patients(targets == 1, cases), count_patients(targets == 0, cases))
+        >= FEWEST_PATIENTS
+    )
+    if not judged.any():
+        return []
+    targets = targets[:, judged]
+    names = [name for name, keep in zip(study.scheme.names, judged, strict=True) if keep]
+    classes = study.scheme.task == "multiclass"
+    labels = _Labels(names, len(cases), np.nonzero(targets == 1), np.nonzero(np.isnan(targets)), classes)
+    ranking = _Ranking(targets)
+    notes = []
+    for name, kind in study.features.items():
+        if clue := next(_clues(cases.sheet[name], kind, labels, ranking), None):
+            message = f"{name!r} may give the outcome away (leakage): {clue}. {_ACTION}"
+            notes.append(Note("warning", "leakage", name, message))
+    return notes
+
+
+class _Ranking:
+    """AUROC of one column against every label, on a sample of rows that includes each label's positives."""
+
+    def __init__(self, targets: np.ndarray) -> None:
+        rows = np.random.default_rng(0).permutation(len(targets))
+        first = [rows[column == 1][: _RANKED_ROWS // 25] for column in targets[rows].T]
+        self.rows = np.unique(np.concatenate([rows[:_RANKED_ROWS], *first]))
+        self.positive = (targets[self.rows] == 1).astype(np.float32)
+        self.negative = (targets[self.rows] == 0).astype(np.float32)
+
+    def auroc(self, values: np.ndarray) -> np.ndarray:
+        """Missing values count as the median. Taken in whichever direction is above one half."""
+        sample = values[self.rows]
+        missing = np.isnan(sample)
+        if missing.all():
+            return np.full(self.positive.shape[1], 0.5)
+        sample = np.where(missing, np.median(sample[~missing]), sample) if missing.any() else sample
+        order = np.argsort(sample)
+        starts = np.flatnonzero(np.r_[True, np.diff(sample[order]) > 0])
+        positive = np.add.reduceat(self.positive[order], starts)
+        negative = np.add.reduceat(self.negative[order], starts)
+        wins = (positive * (negative.cumsum(axis=0) - negative / 2)).sum(axis=0)
+        auroc = wins / np.maximum(positive.sum(axis=0) * negative.sum(axis=0), 1)
+        return np.maximum(auroc, 1 - auroc)
+
+
+def _clues(column: Column, kind: Kind, labels: _Labels, ranking: _Ranking) -> Iterator[str]:
+    if kind == "category":
+        yield from _level_clues(column.categories, labels, named=True)
+        missing = column.categories.codes < 0
+    else:
+        values = column.numbers.values
+        missing = np.isnan(values)
+        if levels := _as_levels(column):
+            yield from _level_clues(levels, labels, named=False)
+        if not levels or len(levels.names) > 2:
+            yield from _ranking_clues(ranking.auroc(values), labels)
+    if missing.any():
+        yield from _level_clues(
+            Levels(missing.astype(np.intp), ["filled in", "empty"]), labels, named=True, quote=False
+        )
+
+
+def _as_levels(column: Column) -> Levels | None:
+    values = column.numbers.values
+    if len(np.unique(values[:200])) > _FEW_VALUES:
+        return None
+    return column.categories if len(column.categories.names) <= _FEW_VALUES else None
+
+
+def _ranking_clues(auroc: np.ndarray, labels: _Labels) -> Iterator[str]:
+    """One class of many often stands apart on an honest measurement, so there it takes half of them."""
+    telling = np.flatnonzero(auroc >= TELLING_AUROC)
+    if len(telling) and (not labels.classes or 2 * len(telling) >= len(labels.names)):
+        names = quoted(labels.names[label] for label in telling)
+        yield f"alone, it separates {names} with AUROC {auroc[telling].min():.3f}"
+
+
+def _level_clues(levels: Levels, labels: _Labels, named: bool, quote: bool = True) -> Iterator[str]:
+    """Levels in which a label is nearly always positive, or never, beyond chance.
+
+    At the ends of a numeric score that is to be expected, so a level that is not `named` must also hold
+    much of the label.
+    """
+    codes, n_levels = levels.codes + 1, len(levels.names) + 1
+    positives = labels.totals(labels.positive, codes, n_levels)
+    rows = np.r_[levels.n_missing, levels.counts][:, None] - labels.totals(labels.unknown, codes, n_levels)
+    total, prevalence = positives.sum(axis=0), positives.sum(axis=0) / rows.sum(axis=0)
+    positives, rows = positives[1:], rows[1:]
+    always = (positives >= NEARLY_ALL * rows) & (positives * np.log(prevalence) < np.log(BY_CHANCE))
+    always &= prevalence < 0.9
+    never = (positives == 0) & (rows * np.log1p(-prevalence) < np.log(BY_CHANCE))
+    covered = (positives * always).sum(axis=0) / total
+    if labels.classes:
+        always, never = always & (covered >= NEARLY_ALL), never & False
+    elif not named:
+        always, never = always & (covered >= 0.5), never & (rows >= 0.9 * (rows.sum(axis=0) - total))
+    for found in (always, never):
+        if found.any():
+            level, label = np.unravel_index(np.argmax(rows * found), found.shape)
+            state = quoted([levels.names[level]]) if quote else levels.names[level]
+            yield (
+                f"where it is {state}, {labels.names[label]!r} is positive in {positives[level, label]:,} of "
+                f"{rows[level, label]:,} rows, against {prevalence[label]:.1%} overall"
+            )

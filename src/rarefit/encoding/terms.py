@@ -1,0 +1,289 @@
+"""How one column becomes terms of the model. Everything is learned from training rows, without labels."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from rarefit.encoding.cells import Column
+from rarefit.encoding.levels import Levels
+from rarefit.encoding.numbers import Mark, Numbers
+from rarefit.encoding.spelling import counted, match, natural_order, quoted, suggestion
+from rarefit.encoding.splines import place_knots, spline_basis
+from rarefit.errors import RarefitError
+from rarefit.notes import Note
+
+MISSING_LEVEL = "(missing)"
+OTHER_LEVEL = "(other)"
+MOST_LEVELS = 1_000
+STRAY_WORDS = 0.2  # The share of cells that may hold words in a column that is still one of numbers.
+
+Scale = Annotated[float, Field(gt=0)]
+
+
+class Stored(BaseModel):
+    """A part of the saved model."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One column of the matrix. It holds (raw value - centre) / scale.
+
+    The raw value is the number itself, a term of the spline on `knots`, or 1 where the cell is
+    missing or holds `level`.
+    """
+
+    name: str
+    column: str
+    kind: Literal["number", "missing", "level", "curve"]
+    level: str | None = None
+    reference: str | None = None
+    centre: float = 0.0
+    scale: float = 1.0
+    knots: tuple[float, ...] = ()
+
+
+class NumberColumn(Stored):
+    """The scaled value, the median where it is missing, and a term that says where that was."""
+
+    kind: Literal["number"] = "number"
+    name: str
+    median: float
+    centre: float
+    scale: Scale
+    low: float
+    high: float
+    marks_missing: bool
+    unit: str = ""
+    decimal: Mark | None = None
+    has_words: bool = False
+    knots: tuple[float, ...] = ()
+    curve_scales: tuple[Scale, ...] = ()
+
+    @model_validator(mode="after")
+    def _knots_fit_the_curves(self) -> Self:
+        if len(self.curve_scales) != len(self.knots[2:]) or sorted(set(self.knots)) != list(self.knots):
+            raise ValueError("knots must rise, and be two more than curve_scales")
+        return self
+
+    @classmethod
+    def fit(cls, column: Column, splines: bool) -> Self:
+        numbers = _unambiguous(column)
+        known = np.sort(numbers.values)
+        n_known = np.searchsorted(known, np.nan)
+        known = known[:n_known] if n_known else np.zeros(1)
+        median = (known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2
+        binary = known[0] >= 0 and known[-1] <= 1 and ((known == 0) | (known == 1)).all()
+        knots = place_knots(known) if splines else ()
+        return cls(
+            name=column.name,
+            median=median,
+            centre=0.0 if binary or median == 0 else known.mean(),  # Mostly zero stays mostly zero.
+            scale=1.0 if binary else known.std() or 1.0,
+            low=known[0],
+            high=known[-1],
+            marks_missing=n_known < len(column),
+            unit=numbers.unit,
+            decimal=numbers.decimal,
+            has_words=bool(numbers.words),
+            knots=knots,
+            curve_scales=[s or 1.0 for s in spline_basis(known, knots).std(axis=0)] if knots else (),
+        )
+
+    @property
+    def terms(self) -> list[Term]:
+        value = Term(self.name, self.name, "number", centre=self.centre, scale=self.scale)
+        missing = Term(f"{self.name} {MISSING_LEVEL}", self.name, "missing")
+        return [value, missing] if self.marks_missing else [value]
+
+    @property
+    def curve_terms(self) -> list[Term]:
+        return [
+            Term(self.name + "'" * order, self.name, "curve", scale=scale, knots=self.knots)
+            for order, scale in enumerate(self.curve_scales, start=1)
+        ]
+
+    def read(self, column: Column) -> np.ndarray:
+        """The column's values in the sheet's units, NaN where missing."""
+        return self._numbers(column).values
+
+    def curves(self, values: np.ndarray) -> np.ndarray:
+        """The scaled spline terms of raw values: (n,) -> (n, len(curve_terms))."""
+        return spline_basis(np.where(np.isnan(values), self.median, values), self.knots) / self.curve_scales
+
+    def encode(self, column: Column) -> tuple[np.ndarray, list[Note]]:
+        """The values of `terms`, as (len(terms), n)."""
+        numbers = self._numbers(column)
+        missing = np.isnan(numbers.values)
+        block = np.empty((1 + self.marks_missing, len(column)))
+        np.subtract(numbers.values, self.centre, out=block[0])
+        block[0, missing] = self.median - self.centre
+        block[0] /= self.scale
+        block[1:] = missing
+        notes = self._substitutes(column, numbers) + self._surprises(column, numbers.values, missing)
+        return block, notes
+
+    def _numbers(self, column: Column) -> Numbers:
+        if column.numbers.decimal is None and column.is_text and self.decimal:
+            column = replace(column, origin=replace(column.origin, decimal=self.decimal))
+        numbers = _unambiguous(column)
+        if numbers.words and (self.low, self.high) == (0, 1):
+            answers = match(column.categories.names, ["0", "1"])
+            if -1 not in answers:
+                return Numbers(column.categories.spread(answers, np.nan))
+        if not self.has_words and sum(numbers.words.values()) > STRAY_WORDS * len(column):
+            word = next(iter(numbers.words))
+            raise RarefitError(
+                f"{column.place(word)}: {quoted([word])} is not a number, and the model was trained on "
+                "numbers here. Correct the cell, or leave it empty if the value is unknown."
+            )
+        if numbers.unit not in ("", self.unit) and self.unit:
+            raise RarefitError(
+                f"{column.origin.source}, column {self.name!r}: the values are in {numbers.unit!r}, but the "
+                f"model was trained on {self.unit!r}. Convert them."
+            )
+        return numbers
+
+    def _substitutes(self, column: Column, numbers: Numbers) -> list[Note]:
+        notes = []
+        if numbers.words:
+            cells = counted(sum(numbers.words.values()), "cell")
+            summary = f"{self.name!r} holds numbers; {cells} without one were read as missing"
+            message = f"{summary}: {quoted(numbers.words)} ({column.place(next(iter(numbers.words)))})."
+            notes.append(Note("warning", "not_a_number", self.name, message, f"{summary}."))
+        if numbers.censored:
+            above = sum(n for text, n in numbers.censored.items() if text[0] in ">≥")
+            below = sum(numbers.censored.values()) - above
+            message = (
+                f"{self.name!r} has {counted(below, 'value')} below a limit (<x, read as x/2) "
+                f"and {above:,} above one (>x, read as x)."
+            )
+            notes.append(Note("note", "censored", self.name, message))
+        if numbers.unit:
+            message = f"{self.name!r} was read as numbers in {numbers.unit!r}."
+            notes.append(Note("note" if self.unit else "warning", "unit", self.name, message))
+        return notes
+
+    def _surprises(self, column: Column, values: np.ndarray, missing: np.ndarray) -> list[Note]:
+        notes, reach = [], max((self.high - self.low) / 2, 3 * self.scale)
+        far = np.flatnonzero((values < self.low - reach) | (values > self.high + reach))
+        if len(far):
+            summary = (
+                f"{self.name!r} has {counted(len(far), 'value')} far outside the training range, "
+                f"{self.low:.6g} to {self.high:.6g}. The model extrapolates there: check the units."
+            )
+            first = f"{values[far[0]]:.6g} in {column.origin.source}, row {column.origin.rows[far[0]]}"
+            notes.append(Note("warning", "out_of_range", self.name, f"{summary} First: {first}.", summary))
+        if not self.marks_missing and missing.any():
+            message = (
+                f"{self.name!r} is missing in {counted(int(missing.sum()), 'row')} of "
+                f"{column.origin.source}. The training median, {self.median:.6g}, was used."
+            )
+            notes.append(Note("warning", "missing_values", self.name, message))
+        return notes
+
+
+class CategoryColumn(Stored):
+    """A 0/1 term for each level in `indicated`. A level that training did not keep is read as `fallback`."""
+
+    kind: Literal["category"] = "category"
+    name: str
+    levels: tuple[str, ...]
+    indicated: tuple[str, ...]
+    reference: str
+    fallback: str
+
+    @model_validator(mode="after")
+    def _names_are_levels(self) -> Self:
+        if not {*self.indicated, self.reference, self.fallback} <= set(self.levels):
+            raise ValueError("indicated, reference and fallback must be among the levels")
+        return self
+
+    @classmethod
+    def fit(cls, column: Column, reference: str | None, penalised: bool) -> tuple[Self, list[Note]]:
+        """A penalty treats levels alike only if each has a term; without one, the reference has none."""
+        found, notes = column.categories, []
+        if (
+            len(spellings := found.spellings()) > 1
+        ):  # Where case is all that differs, as in AA and Aa, it counts.
+            found, notes = found.merged(spellings, column.name)
+        kept = _common_levels(found)
+        levels = sorted((found.names[level] for level in kept), key=natural_order)
+        if n_pooled := len(found.names) - len(kept):
+            message = f"{counted(n_pooled, 'rare level')} of {column.name!r} were pooled as {OTHER_LEVEL}."
+            notes.append(Note("note", "rare_levels", column.name, message))
+        if markers := sorted(set(column.text.names) - set(column.categories.names)):
+            message = (
+                f"In {column.name!r}, {quoted(markers)} was read as missing, which is a level of its own."
+            )
+            notes.append(Note("note", "missing_values", column.name, message))
+        special = [OTHER_LEVEL] * bool(n_pooled) + [MISSING_LEVEL] * bool(found.n_missing)
+        levels = list(dict.fromkeys(levels + special))
+        reference = levels[0] if reference is None else _named_level(reference, levels, column.name)
+        fitted = cls(
+            name=column.name,
+            levels=levels,
+            indicated=[level for level in levels if level != reference or (penalised and len(levels) > 2)],
+            reference=reference,
+            fallback=OTHER_LEVEL if n_pooled else found.names[kept[0]] if found.names else MISSING_LEVEL,
+        )
+        return fitted, notes
+
+    @property
+    def terms(self) -> list[Term]:
+        return [
+            Term(f"{self.name}={level}", self.name, "level", level, self.reference)
+            for level in self.indicated
+        ]
+
+    def encode(self, column: Column) -> tuple[np.ndarray, list[Note]]:
+        """Each row's position among `terms`, or -1 where its level has no term."""
+        found = column.categories
+        known = [level for level in self.levels if level != MISSING_LEVEL]
+        levels = [known[i] if i >= 0 else None for i in match(found.names, known)]
+        unseen = {
+            name: n for name, n, level in zip(found.names, found.counts, levels, strict=True) if not level
+        }
+        blank = MISSING_LEVEL if MISSING_LEVEL in self.levels else self.fallback
+        if found.n_missing and blank != MISSING_LEVEL:
+            unseen[MISSING_LEVEL] = found.n_missing
+        position = {level: term for term, level in enumerate(self.indicated)}
+        terms = [position.get(level or self.fallback, -1) for level in levels]
+        return found.spread(terms, position.get(blank, -1), np.int32), self._unseen_notes(column, unseen)
+
+    def _unseen_notes(self, column: Column, unseen: dict[str, int]) -> list[Note]:
+        if not unseen:
+            return []
+        rule = "the pool of rare levels" if self.fallback == OTHER_LEVEL else "the most common level"
+        summary = (
+            f"In {counted(int(sum(unseen.values())), 'row')} of {column.origin.source}, {self.name!r} has a "
+            f"level that the model has not learned. It was read as {self.fallback!r}, {rule} in training"
+        )
+        return [Note("warning", "new_level", self.name, f"{summary}: {quoted(unseen)}.", f"{summary}.")]
+
+
+def _unambiguous(column: Column) -> Numbers:
+    if cell := column.numbers.ambiguous:
+        raise RarefitError(
+            f"{column.place(cell)}: the comma in {cell!r} may mark decimals or thousands, and no other cell "
+            "shows which. Save the column with decimal points and no thousands separators."
+        )
+    return column.numbers
+
+
+def _common_levels(found: Levels) -> np.ndarray:
+    """The levels that keep their name. One rare level alone has nothing to be pooled with."""
+    fewest = np.clip(len(found.codes) // 100, 2, 10)
+    by_count = np.argsort(-found.counts, kind="stable")
+    common = by_count[: min(np.count_nonzero(found.counts >= fewest), MOST_LEVELS)]
+    return common if len(by_count) - len(common) > 1 else by_count
+
+
+def _named_level(name: str, levels: list[str], column: str) -> str:
+    (position,) = match([name], levels)
+    if position < 0:
+        raise RarefitError(f"--reference: {column!r} has no level {name!r}. {suggestion(name, levels)}")
+    return levels[position]

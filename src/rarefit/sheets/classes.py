@@ -1,0 +1,86 @@
+"""The values of a label column, and their order when they are classes."""
+
+from collections.abc import Sequence
+
+from rarefit.encoding import Column, Levels
+from rarefit.encoding.spelling import NO, YES, fold, match, natural_order, quoted, suggestion
+from rarefit.errors import RarefitError
+from rarefit.notes import Note
+from rarefit.sheets.limits import MOST_LABELS
+
+Value = bool | int | float | str
+
+UNKNOWN_WORDS = frozenset({"unknown", "unk", "missing", "not known", "not available", "pending"})
+_STRAY = 0.1  # A spelling rarer than this share of the commonest is a slip of the hand.
+
+
+def known_values(column: Column) -> Levels:
+    levels = column.categories
+    return levels.renamed([None if fold(name) in UNKNOWN_WORDS else name for name in levels.names])
+
+
+def label_values(column: Column) -> tuple[Levels, list[Note]]:
+    """The known values, with slips of spelling merged. Classes such as `hid` and `hId` stay apart."""
+    levels = known_values(column)
+    spellings, counts = levels.spellings(), levels.counts
+    families, apart = [], []
+    for first, *others in spellings:
+        plain = (
+            len(spellings) == 2 or _is_number(levels.names[first]) or fold(levels.names[first]) in YES | NO
+        )
+        slips = [level for level in others if plain or counts[level] < _STRAY * counts[first]]
+        families.append([first, *slips])
+        if len(slips) < len(others):
+            apart += [levels.names[level] for level in (first, *others) if level not in slips]
+    merged, notes = levels.merged(families, column.name)
+    if apart:
+        message = f"The classes {quoted(apart)} differ only in letter case. They were kept apart."
+        notes.append(Note("note", "letter_case", column.name, message))
+    return merged, notes
+
+
+def order_classes(column: Column, values: Levels, order: Sequence[str]) -> tuple[list[str], bool]:
+    """The classes, and whether their order means something: it does for numbers and --class-order."""
+    names = values.names
+    _refuse_measurements(column, values)
+    if not order:
+        return sorted(names, key=natural_order), all(map(_is_number, names))
+    if len(order) == 1:
+        order = [name.strip() for name in order[0].split(",")]
+    positions = match(order, names)
+    if -1 in positions:
+        wrong = order[positions.index(-1)]
+        raise RarefitError(
+            f"--class-order: {column.name!r} has no class {wrong!r}. {suggestion(wrong, names)}"
+        )
+    if sorted(positions) != list(range(len(names))):
+        raise RarefitError(
+            f"--class-order must name each class of {column.name!r} once: {quoted(names, 30)}."
+        )
+    return [names[position] for position in positions], True
+
+
+def typed_classes(column: Column, names: Sequence[str]) -> list[Value]:
+    """The classes as their source holds them. In a file, whole numbers are numbers."""
+    if not column.is_text:
+        given = column.as_given()
+        values = [given[(column.text.codes == column.text.names.index(name)).argmax()] for name in names]
+        return [value.item() if hasattr(value, "item") else value for value in values]
+    whole = all(
+        name.removeprefix("-").isdecimal() and name == fold(name) and len(name) < 16 for name in names
+    )
+    return [int(name) if whole and not column.origin.typed else name for name in names]
+
+
+def _is_number(name: str) -> bool:
+    return natural_order(name)[0] < float("inf")
+
+
+def _refuse_measurements(column: Column, values: Levels) -> None:
+    n_classes = len(values.names)
+    if n_classes > MOST_LABELS or (n_classes > 20 and 3 * n_classes > values.counts.sum()):
+        raise RarefitError(
+            f"{column.origin.source}, column {column.name!r} has {n_classes:,} different values in "
+            f"{len(column):,} rows: a measurement, an id or free text, not a label. The limit is "
+            f"{MOST_LABELS:,} classes, with three rows a class on average. Choose another column with --labels."
+        )

@@ -1,0 +1,100 @@
+"""Findings listed in one cell (`Mass|Nodule`), or on one row each."""
+
+import ast
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rarefit.encoding import Column
+from rarefit.encoding.spelling import counted, fold, quoted
+from rarefit.errors import RarefitError
+from rarefit.notes import Note
+from rarefit.sheets.roles import holds_images, holds_patients, is_named_code
+from rarefit.sheets.sheet import Sheet
+
+NOTHING_FOUND = frozenset({"no finding", "no findings", "no_finding", "none", "normal", "negative", "-", ""})
+
+_BRACKETED = re.compile(r"\[\s*\]|[\[({]\s*(['\"].*['\"]|\d+(\s*,\s*\d+)*),?\s*[\])}]", re.DOTALL)
+
+
+def list_separator(cells: Sequence[str], findings: Sequence[str] = ()) -> str | None:
+    """The character that parts findings, or None where each cell is one class.
+
+    A name may hold a comma (`Lung Mass, Left`), so commas part findings only where the parts also stand alone.
+    """
+    if any(_BRACKETED.fullmatch(cell) for cell in cells) or any("|" in cell for cell in cells):
+        return "|"
+    if any(";" in cell for cell in cells):
+        return ";"
+    alone = {*cells, *findings}
+    parted = [[part.strip() in alone for part in cell.split(",")] for cell in cells if "," in cell]
+    return "," if parted and 2 * sum(map(all, parted)) >= len(parted) else None
+
+
+def findings_in(cell: str, separator: str) -> list[str]:
+    items = cell.split(separator)
+    if _BRACKETED.fullmatch(cell):
+        with suppress(SyntaxError, ValueError):
+            items = [str(item) for item in ast.literal_eval(f"[{cell[1:-1]}]")]
+    return [item.strip() for item in items if fold(item) not in NOTHING_FOUND]
+
+
+def find_case_column(sheet: Sheet, label: str) -> str | None:
+    """The column that says which rows of a long sheet are one case."""
+    others = [column for name, column in sheet.items() if name != label]
+    images = (column for column in others if holds_images(column))
+    ids = (column for column in others if is_named_code(column.name) and not holds_patients(column))
+    patients = (column for column in others if holds_patients(column))
+    return next((column.name for found in (images, ids, patients) for column in found), None)
+
+
+def looks_long(sheet: Sheet, label: str, case: str) -> bool:
+    """Whether rows that share an id differ in their finding, often, and in nothing else."""
+    ids, found = sheet[case].categories, sheet[label].categories
+    if len(found.names) < 3 or ids.n_missing or not np.isnan(sheet[label].head(20).numbers.values).all():
+        return False
+    first = _first_rows(ids.codes)[ids.codes]
+    several = np.count_nonzero(found.codes != found.codes[first]) >= max(3, len(ids.names) // 50)
+    return several and not _varying(sheet, first, label)
+
+
+def gather_findings(sheet: Sheet, label: str, case: str) -> Sheet:
+    """One row for each case, with its findings listed in one cell."""
+    ids, found = sheet[case].categories, sheet[label].categories
+    if ids.n_missing:
+        raise RarefitError(
+            f"{sheet.source}, row {sheet.origin.rows[ids.codes.argmin()]}: {case!r} is empty, so --long cannot "
+            "tell which case this finding belongs to. Fill it in."
+        )
+    first = _first_rows(ids.codes)
+    listed = (
+        pd.Series(found.spread([f"{name}|" for name in found.names], "", object)).groupby(ids.codes).sum()
+    )
+    cases = sheet.take(first)
+    message = (
+        f"{sheet.source} has one row for each finding: its {counted(sheet.n_rows, 'row')} were gathered into "
+        f"{counted(cases.n_rows, 'case')} by {case!r}."
+    )
+    notes = [Note("note", "long", sheet.source, message)]
+    varying = _varying(sheet, first[ids.codes], label)
+    if varying:
+        message = f"Left out {quoted(varying)}, which differ between the findings of one case."
+        notes.append(Note("note", "long", sheet.source, message))
+    columns = {name: column for name, column in cases.items() if name not in varying}
+    columns[label] = Column(label, pa.array(listed, pa.string()), cases.origin)
+    return replace(cases, columns=columns, notes=(*sheet.notes, *notes))
+
+
+def _first_rows(codes: np.ndarray) -> np.ndarray:
+    return np.unique(codes, return_index=True)[1]
+
+
+def _varying(sheet: Sheet, first: np.ndarray, label: str) -> list[str]:
+    return [
+        name for name, c in sheet.items() if name != label and (c.text.codes != c.text.codes[first]).any()
+    ]

@@ -1,0 +1,79 @@
+"""Which of a file's first rows names the columns."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from rarefit.encoding.numbers import is_number
+from rarefit.encoding.spelling import MISSING, quoted
+from rarefit.errors import RarefitError
+
+Row = Sequence[str]
+
+TOP_ROWS = 60
+_EXAMINED_COLUMNS = 40
+
+
+def find_header(top: Sequence[Row], source: str, header: bool) -> tuple[Row, int]:
+    """The cells that name the columns, and the position of the first row of data. Titles are skipped."""
+    widest = max(map(filled, top), default=0)
+    if not widest:
+        raise RarefitError(f"{source} is empty. Check that the export finished.")
+    position = next(i for i, row in enumerate(top) if filled(row) >= min(widest, 2))
+    if not header:
+        return [""] * len(top[position]), position
+    position = _last_heading(top, position)
+    if _is_data(top[position], top[position + 1 :]):
+        raise RarefitError(
+            f"{source}, row {position + 1} holds data, not column names: {quoted(top[position], most=4)}. "
+            "Pass --no-header, which names the columns column_1, column_2, ..., or add a row of names."
+        )
+    return top[position], position + 1
+
+
+def column_names(cells: Row, source: str) -> list[str]:
+    tidy = (" ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").split()) for cell in cells)
+    names = [name or f"column_{number}" for number, name in enumerate(tidy, start=1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise RarefitError(f"{source} has more than one column named {quoted(repeated)}. Rename them.")
+    return names
+
+
+def filled(row: Row) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def _last_heading(top: Sequence[Row], position: int) -> int:
+    """Export details and names of column groups fill fewer cells than the row of names below them."""
+    for below in range(position + 1, len(top)):
+        if filled(top[below]) > filled(top[position]) and not _is_data(top[below], top[below + 1 :]):
+            if not any(map(is_number, top[below])) or 2 * filled(top[position]) <= filled(top[below]):
+                position = below if top[below + 1 :] else position
+        elif filled(top[below]) > max(filled(top[position]), 2) or below > position + 12:
+            break
+    return position
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the cells look like those under them. One word above a column of numbers is a name."""
+    step = max(1, len(row) // _EXAMINED_COLUMNS)
+    votes = []
+    for index in {*range(0, len(row), step), len(row) - 1}:
+        cell = row[index].strip(" '")
+        under = [text for other in below[:20] if len(other) > index and (text := other[index].strip(" '"))]
+        if not cell or cell.lower() in MISSING:
+            continue
+        if is_number(cell) or cell in under:
+            votes.append(True)
+        elif under and 2 * sum(map(is_number, under)) > len(under):
+            return False
+        else:
+            votes.append(False)
+    return 2 * sum(votes) >= len(votes) > 0 and not _counts_columns(row)
+
+
+def _counts_columns(row: Row) -> bool:
+    """Whether the row's numbers rise in even steps, as in `0,1,2,3` or a list of wavelengths."""
+    numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 10]
+    steps = {b - a for a, b in zip(numbers, numbers[1:], strict=False)}
+    return len(numbers) >= max(3, len(row) - 3) and len(steps) == 1 and steps.pop() > 0

@@ -1,0 +1,129 @@
+"""Which layout a sheet's labels are in, as their values show."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from rarefit.encoding import Column
+from rarefit.encoding.spelling import fold, match, natural_order, quoted, suggestion
+from rarefit.errors import RarefitError
+from rarefit.notes import Note
+from rarefit.sheets.answers import (
+    BLANK,
+    NEGATIVE,
+    POSITIVE,
+    UNCERTAIN,
+    UNKNOWN,
+    Answers,
+    definite_values,
+    learn_answers,
+    marks_uncertainty,
+    refuse_stray_answers,
+)
+from rarefit.sheets.classes import known_values, label_values, order_classes, typed_classes
+from rarefit.sheets.findings import findings_in, list_separator
+from rarefit.sheets.labels import LabelScheme
+from rarefit.sheets.limits import check_label_count
+from rarefit.sheets.options import Meaning, SheetOptions
+from rarefit.sheets.sheet import Sheet
+
+
+def learn_scheme(sheet: Sheet, names: Sequence[str], options: SheetOptions) -> tuple[LabelScheme, list[Note]]:
+    """One column is binary, multiclass or a list of findings. Several columns are a label each."""
+    check_label_count(len(names), sheet.source)
+    columns = [sheet[name] for name in names]
+    if len(columns) == 1:
+        column, cells = columns[0], known_values(columns[0]).names
+        if not cells:
+            raise RarefitError(f"{sheet.source}, column {column.name!r} holds no labels. Choose another.")
+        if not options.class_order and (separator := list_separator(cells)):
+            return _list_scheme(column, separator, options), []
+        if (options.class_order and len(cells) > 2) or _holds_classes(column, options):
+            return _class_scheme(column, options)
+    notes = [note for column in columns for note in label_values(column)[1]]
+    return _column_scheme(sheet, columns, options), notes
+
+
+def _holds_classes(column: Column, options: SheetOptions) -> bool:
+    values = definite_values(column, marks_uncertainty(column))
+    if options.positive or len(values.names) <= 2:
+        return False
+    refuse_stray_answers(column, values)
+    return True
+
+
+def _class_scheme(column: Column, options: SheetOptions) -> tuple[LabelScheme, list[Note]]:
+    values, notes = label_values(column)
+    names, ordered = order_classes(column, values, options.class_order)
+    typed = typed_classes(column, names)
+    return LabelScheme(
+        layout="classes", columns=[column.name], names=names, values=typed, ordered=ordered
+    ), notes
+
+
+def _list_scheme(column: Column, separator: str, options: SheetOptions) -> LabelScheme:
+    cells, counts = known_values(column), Counter[str]()
+    for cell, n_rows in zip(cells.names, cells.counts.tolist(), strict=True):
+        counts.update(dict.fromkeys(findings_in(cell, separator), n_rows))
+    commonest_spelling = {fold(name): name for name, _ in reversed(counts.most_common())}
+    names = sorted(commonest_spelling.values(), key=natural_order)
+    if options.positive:
+        _check_positive(options.positive, names, column.origin.source)
+        names = [names[position] for position in dict.fromkeys(match(options.positive, names))]
+    if not names:
+        raise RarefitError(f"{column.origin.source}, column {column.name!r} lists no finding in any row.")
+    check_label_count(len(names), f"{column.origin.source}, column {column.name!r}")
+    return LabelScheme(
+        layout="list", columns=[column.name], names=names, separator=separator, blank=options.blank
+    )
+
+
+def _column_scheme(sheet: Sheet, columns: Sequence[Column], options: SheetOptions) -> LabelScheme:
+    uncertain = options.uncertain or "unknown"
+    chexpert = any(map(marks_uncertainty, columns))
+    values = [definite_values(column, chexpert or options.uncertain is not None) for column in columns]
+    _check_positive(options.positive, [name for levels in values for name in levels.names], sheet.source)
+    answers = [learn_answers(c, levels, options.positive) for c, levels in zip(columns, values, strict=True)]
+    if options.blank is None and (with_blanks := [i for i, c in enumerate(columns) if c.text.n_missing]):
+        mostly_blank = any(2 * column.text.n_missing > len(column) for column in columns)
+        chexpert = chexpert or (mostly_blank and any(map(marks_uncertainty, sheet.values())))
+        _refuse_to_guess_blanks({columns[i]: answers[i] for i in with_blanks}, chexpert, uncertain)
+    names = [column.name for column in columns]
+    return LabelScheme(
+        layout="columns",
+        columns=names,
+        names=names,
+        answers=answers,
+        uncertain=uncertain,
+        blank=options.blank,
+    )
+
+
+def _refuse_to_guess_blanks(answers: dict[Column, Answers], chexpert: bool, uncertain: Meaning) -> None:
+    """Where a sheet marks only what was seen, blank mostly means negative; a wrong guess multiplies risks."""
+    lines = []
+    for column, column_answers in answers.items():
+        counts = np.bincount(column_answers.read(column), minlength=UNKNOWN + 1)
+        positives = counts[POSITIVE] + (uncertain == "positive") * counts[UNCERTAIN]
+        known = counts[POSITIVE] + counts[NEGATIVE] + (uncertain != "unknown") * counts[UNCERTAIN]
+        everyone = known + counts[BLANK]
+        if chexpert or (counts[POSITIVE] and not counts[NEGATIVE]):
+            lines.append(
+                f"  {column.name}: {counts[BLANK]:,} blank. Prevalence is {positives / everyone:.1%} with "
+                f"--blank negative, {positives / max(known, 1):.1%} with --blank unknown, "
+                f"{(positives + counts[BLANK]) / everyone:.1%} with --blank positive."
+            )
+    if lines:
+        raise RarefitError(
+            f"{column.origin.source}: say what a blank label means, with --blank. In a sheet like this it is "
+            "usually a finding that was not mentioned, and so negative. The choice changes every risk:\n"
+            + "\n".join(lines[:20])
+        )
+
+
+def _check_positive(wanted: Sequence[str], values: Sequence[str], source: str) -> None:
+    for name, position in zip(wanted, match(wanted, values), strict=True):
+        if position < 0:
+            hint = suggestion(name, list(dict.fromkeys(values)))
+            raise RarefitError(f"--positive: no label in {source} has the value {quoted([name])}. {hint}")

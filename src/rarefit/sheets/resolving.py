@@ -1,0 +1,179 @@
+"""A sheet and the user's options -> a Study. Each column gets at most one role."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rarefit.encoding.spelling import counted, quoted
+from rarefit.errors import RarefitError
+from rarefit.notes import Note
+from rarefit.sheets.answers import holds_answers
+from rarefit.sheets.features import choose_features
+from rarefit.sheets.findings import find_case_column, gather_findings, list_separator, looks_long
+from rarefit.sheets.labels import LabelScheme
+from rarefit.sheets.layouts import learn_scheme
+from rarefit.sheets.options import SheetOptions
+from rarefit.sheets.overlap import shared_rows
+from rarefit.sheets.patients import Grouping, find_grouping, group_codes
+from rarefit.sheets.reading import Source, read_sheet
+from rarefit.sheets.roles import find_id_column, holds_images, holds_patients, is_identifier
+from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.splits import held_out_rows, stack
+from rarefit.sheets.study import Cases, Study
+
+
+def read_study(
+    source: Source,
+    options: SheetOptions,
+    tests: Sequence[Source] = (),
+    reserved: Sequence[str] = (),
+    default_features: bool = True,
+    scheme: LabelScheme | None = None,
+) -> Study:
+    """Read a sheet and its test sheets, and settle labels, patients, ids and features.
+
+    `reserved` columns have a role that only the caller knows. Without `default_features`, the features
+    are only those named. A stored `scheme` reads the labels as its model did.
+    """
+    sheets = [read_sheet(one, options.sheet, not options.no_header) for one in (source, *tests)]
+    claimed = _claimed_columns(sheets[0], options, reserved)
+    labels = _label_columns(sheets[0], options, claimed, scheme)
+    if case := _long_case_column(sheets[0], labels, options, scheme):
+        sheets = [gather_findings(sheet, labels[0], case) for sheet in sheets]
+    notes = [note for sheet in sheets for note in sheet.notes]
+
+    grouping = find_grouping(sheets, options, taken=labels)
+    id_column = case or _id_column(sheets[0], options, labels)
+    sheet, test_sheet, split_notes = _split(sheets, options)
+    scheme, scheme_notes = _scheme(sheet, labels, options, scheme)
+    scheme = scheme.model_copy(update={"long": case is not None})
+    cases, case_notes = _cases(sheet, scheme, grouping)
+    test, test_notes = _cases(test_sheet, scheme, grouping) if test_sheet else (None, [])
+    notes += [*split_notes, *scheme_notes, *case_notes, *test_notes]
+
+    study = Study(scheme, cases, np.ones(len(cases), dtype=bool), test, {}, id_column, grouping, tuple(notes))
+    study = _exclude_unusable(study)
+    return choose_features(study, sheets[0], options, claimed, default_features)
+
+
+def _claimed_columns(sheet: Sheet, options: SheetOptions, reserved: Sequence[str]) -> set[str]:
+    """The columns that an option other than --labels and --features has given a role."""
+    group = None if (options.group or "none").lower() == "none" else options.group
+    named = {"--group": group, "--id": options.id, "--split": options.split}
+    return {
+        *(sheet.name_of(name, option) for option, name in named.items() if name is not None),
+        *(sheet.name_of(name) for name in reserved),
+        *sheet.select(options.ignore, "--ignore"),
+    }
+
+
+def _label_columns(
+    sheet: Sheet, options: SheetOptions, claimed: Collection[str], stored: LabelScheme | None
+) -> list[str]:
+    """An exact name wins over a pattern: a range may span the patient id, or a column named as a feature."""
+    if stored and not options.labels:
+        return [sheet.name_of(name, "--labels") for name in stored.columns]
+    selected = sheet.select(options.labels, "--labels") if options.labels else _likely_labels(sheet)
+    exact, exact_features = _exact(sheet, options.labels), _exact(sheet, options.features)
+    if both := exact & exact_features:
+        raise RarefitError(f"{quoted(sorted(both))} cannot be both a label and a feature. Choose one role.")
+    spanned = [name for name in selected if name not in {*exact, *claimed, *exact_features}]
+    spanned = [name for name in spanned if holds_answers(sheet[name]) or not _names_rows(sheet, name)]
+    labels = [name for name in selected if name in exact or name in spanned]
+    if not labels:
+        cause = "--labels matches only columns with other roles" if options.labels else "no column is 0/1"
+        raise RarefitError(
+            f"{sheet.source}: {cause}. Name the labels with --labels; it has {quoted(sheet, 12)}."
+        )
+    return labels
+
+
+def _likely_labels(sheet: Sheet) -> list[str]:
+    """A column that lists findings, or else the yes-or-no columns."""
+    lists = [name for name, c in sheet.items() if c.is_text and list_separator(c.head(200).text.names) == "|"]
+    return lists[:1] or [name for name, column in sheet.items() if holds_answers(column)]
+
+
+def _exact(sheet: Sheet, patterns: Sequence[str]) -> set[str]:
+    return {sheet.name_of(pattern) for pattern in patterns if pattern in sheet}
+
+
+def _names_rows(sheet: Sheet, name: str) -> bool:
+    return holds_patients(sheet[name]) or holds_images(sheet[name]) or is_identifier(sheet[name])
+
+
+def _long_case_column(
+    sheet: Sheet, labels: Sequence[str], options: SheetOptions, stored: LabelScheme | None
+) -> str | None:
+    """The column that gathers a long sheet's rows into cases; None where each row is a case."""
+    if options.long and len(labels) != 1:
+        raise RarefitError("--long needs one --labels column, which holds a finding on each row.")
+    if len(labels) != 1 or (options.group and not options.long and not (stored and stored.long)):
+        return None
+    case = sheet.name_of(options.id) if options.id else find_case_column(sheet, labels[0])
+    if options.long and case is None:
+        raise RarefitError(
+            f"--long needs --id, the column of {sheet.source} that says which rows are one case."
+        )
+    if options.long or (case and not holds_patients(sheet[case]) and looks_long(sheet, labels[0], case)):
+        return case
+    return case if stored and stored.long else None
+
+
+def _id_column(sheet: Sheet, options: SheetOptions, labels: Sequence[str]) -> str | None:
+    taken = [*labels, *sheet.select(options.categorical, "--categorical")]
+    return sheet.name_of(options.id) if options.id else find_id_column(sheet, taken)
+
+
+def _split(sheets: Sequence[Sheet], options: SheetOptions) -> tuple[Sheet, Sheet | None, list[Note]]:
+    sheet, *tests = sheets
+    notes: list[Note] = []
+    if options.split is not None:
+        held_out, notes = held_out_rows(sheet[options.split], has_test_sheet=bool(tests))
+        tests = [sheet.take(held_out)] * bool(held_out.any()) + tests
+        sheet = sheet.take(~held_out)
+    return sheet, stack(tests) if tests else None, notes
+
+
+def _scheme(
+    sheet: Sheet, labels: Sequence[str], options: SheetOptions, stored: LabelScheme | None
+) -> tuple[LabelScheme, list[Note]]:
+    if stored is None:
+        return learn_scheme(sheet, labels, options)
+    update: dict[str, object] = options.model_dump(include={"uncertain", "blank"}, exclude_none=True)
+    if len(labels) == len(stored.columns) == 1:  # Another site may call the outcome by another name.
+        update["columns"] = tuple(labels)
+    return stored.model_copy(update=update), []
+
+
+def _cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tuple[Cases, list[Note]]:
+    targets, notes = scheme.read(sheet)
+    cases = Cases(sheet, targets, new_classes=scheme.new_classes(sheet))
+    if grouping is None:
+        return cases, notes
+    if grouping.column not in sheet:
+        raise RarefitError(
+            f"{sheet.source} has no column {grouping.column!r}, so its patients cannot be kept out of training. "
+            "Add the column, or pass --group none if every row is a different patient."
+        )
+    ids = grouping.read(sheet)
+    if ids.n_missing:
+        message = (
+            f"{grouping.column!r} is missing in {counted(ids.n_missing, 'row')} of {sheet.source}. "
+            "Each was taken for a different patient."
+        )
+        notes.append(Note("warning", "missing_patient", grouping.column, message))
+    return replace(cases, groups=group_codes(ids.codes), patient_ids=ids), notes
+
+
+def _exclude_unusable(study: Study) -> Study:
+    source = study.cases.sheet.source
+    used = study.cases.labelled
+    if n_unlabelled := len(used) - int(used.sum()):
+        message = f"Left out {counted(n_unlabelled, 'row')} of {source} without a known label."
+        study = study.noting([Note("note", "unlabelled", source, message)])
+    if study.test is not None:
+        shared, notes = shared_rows(study.cases, study.test, None if study.id_is_patient else study.id_column)
+        study, used = study.noting(notes), used & ~shared
+    return replace(study, used=used)

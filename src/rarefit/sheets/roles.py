@@ -1,0 +1,110 @@
+"""Columns that name a row or a patient, told by their names and values."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from rarefit.encoding import Column
+from rarefit.encoding.spelling import fold
+from rarefit.sheets.sheet import Sheet
+
+PATIENT_IN_PATH = re.compile(r"(?:^|[/\\])((?:patient|subject|sub)[-_]?\d+)", re.IGNORECASE)
+
+_PATIENT = re.compile(
+    r"(.+ )?(patient|pat|pt|subject|subj|participant|person|individual) ?"
+    r"(id|identifier|nbr|nr|no|num|number|code|key|uid|name|#)"
+    r"|id (patient|subject)|patient|subject|participant|person|(.+ )?mrn|pid|eid|usubjid"
+    r"|(nhs|hospital|medical record) (no|number)|(患者|病人)(id|编号| id)?|住院号|病历号"
+)
+_CASE = re.compile(r"((case|record|study) ?)?id")
+_ID = re.compile(
+    r"(.+ )?(u?id|uuid|identifier|index|idx|key|nbr|accession)|id .+|.+ (no|number)|row|no|#|编号|序号"
+)
+_CODE = re.compile(r"(.+ )?(id|code)")
+_UNNAMED = re.compile(r"column_\d+|Unnamed: \d+|\.\.\.1")
+_IMAGE = re.compile(r".+\.(png|jpe?g|tiff?|bmp|webp|dcm|dicom)", re.IGNORECASE)
+_FEWEST_ROWS = 8  # Among fewer, distinct or consecutive values are often chance.
+
+
+def words(name: str) -> str:
+    """`PatientId`, `patient_id` and `Patient ID` all give `patient id`."""
+    return fold(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.\-]", " ", name))
+
+
+def is_named_patient(name: str) -> bool:
+    return bool(_PATIENT.fullmatch(words(name)))
+
+
+def is_named_case(name: str) -> bool:
+    return bool(_CASE.fullmatch(words(name)))
+
+
+def is_named_code(name: str) -> bool:
+    return bool(_CODE.fullmatch(words(name)))
+
+
+def holds_images(column: Column) -> bool:
+    names = column.head(20).categories.names if column.is_text else []
+    return bool(names) and all(map(_IMAGE.fullmatch, names))
+
+
+def holds_patients(column: Column) -> bool:
+    """A column `patient` of yes and no tells patients from controls; it does not name them."""
+    return is_named_patient(column.name) and len(column.categories.names) > 2
+
+
+def holds_patient_paths(column: Column) -> bool:
+    names = column.head(20).categories.names if column.is_text else []
+    return bool(names) and all(map(PATIENT_IN_PATH.search, names))
+
+
+def is_identifier(column: Column) -> bool:
+    """Distinct text, or distinct integers that are unnamed, named like an id or consecutive.
+
+    A few repeats are allowed for, so that a duplicated row does not turn an id into a feature.
+    """
+    named = _ID.fullmatch(words(column.name)) or is_named_code(column.name) or is_named_patient(column.name)
+    head = column.head(100)
+    if len(column) < _FEWEST_ROWS and not named and not holds_images(column):
+        return False
+    values = head.numbers.values[~np.isnan(head.numbers.values)]
+    if (values != np.round(values)).any() and 2 * len(values) > len(head):
+        return False
+    if 2 * len(head.categories.names) < head.categories.counts.sum() and len(head.categories.names) < 10:
+        return False
+    if 2 * len(values) < head.categories.counts.sum():
+        return _mostly_distinct(len(column.categories.names), column.categories.counts.sum(), len(column))
+    known = column.numbers.values[~np.isnan(column.numbers.values)]
+    distinct = np.unique(known)
+    if not _mostly_distinct(len(distinct), len(known), len(column)) or (distinct != np.round(distinct)).any():
+        return False
+    unnamed = _UNNAMED.fullmatch(column.name)
+    return bool(named or unnamed or distinct[-1] - distinct[0] == len(distinct) - 1)
+
+
+def _mostly_distinct(n_distinct: int, n_filled: int, n_rows: int) -> bool:
+    return n_distinct >= 0.9 * n_filled and 2 * n_filled > n_rows
+
+
+def find_id_column(sheet: Sheet, taken: Collection[str] = ()) -> str | None:
+    """The column that best names each row: images, then a named id, then row numbers."""
+    free = [column for name, column in sheet.items() if name not in taken]
+    images = (column for column in free if holds_images(column))
+    named = (
+        c for c in free if (_ID.fullmatch(words(c.name)) or is_named_patient(c.name)) and is_identifier(c)
+    )
+    leading = (column for column in free[:1] if is_identifier(column))
+    return next((column.name for found in (images, named, leading) for column in found), None)
+
+
+def find_patient_column(sheets: Sequence[Sheet], taken: Collection[str] = ()) -> str | None:
+    """The column named like a patient id, preferring one whose values repeat; else a plain id that repeats.
+
+    With a test sheet a patient may appear just once in each, so there the name is enough.
+    """
+    free = [column for name, column in sheets[0].items() if name not in taken]
+    patients = [column for column in free if holds_patients(column)]
+    cases = [column for column in free if is_named_case(column.name) and len(column.categories.names) >= 20]
+    repeating = [column for column in patients + cases if column.categories.counts.max() > 1]
+    return next((column.name for column in repeating or (patients if len(sheets) > 1 else [])), None)

@@ -1,0 +1,178 @@
+"""A sheet with its roles settled: the cases, their labels and patients, and which of them train."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from rarefit.encoding import Kind, Levels
+from rarefit.encoding.spelling import counted, quoted
+from rarefit.errors import RarefitError
+from rarefit.notes import Note
+from rarefit.sheets.labels import LabelScheme
+from rarefit.sheets.patients import Grouping, group_codes
+from rarefit.sheets.sheet import Sheet
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Rows with their `targets` (see `LabelScheme.read`), and `groups` from 0 where rows belong together."""
+
+    sheet: Sheet
+    targets: np.ndarray
+    groups: np.ndarray | None = None
+    patient_ids: Levels | None = None
+    new_classes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def patients(self) -> np.ndarray | None:
+        """Each row's patient as written."""
+        return self.patient_ids.spread(self.patient_ids.names, "", object) if self.patient_ids else None
+
+    @cached_property
+    def patient_codes(self) -> np.ndarray | None:
+        """Like `groups`, before any duplicates were tied together."""
+        return group_codes(self.patient_ids.codes) if self.patient_ids else None
+
+    @property
+    def n_patients(self) -> int:
+        return len(self) if self.patient_codes is None else int(self.patient_codes.max(initial=-1)) + 1
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Which rows have a known label."""
+        return self.targets >= 0 if self.targets.ndim == 1 else ~np.isnan(self.targets).all(axis=1)
+
+    def indicators(self, n_names: int) -> np.ndarray:
+        """The targets as (n, labels or classes) of 0, 1 and NaN."""
+        if self.targets.ndim == 2:
+            return self.targets
+        return np.where(self.targets[:, None] < 0, np.nan, self.targets[:, None] == np.arange(n_names))
+
+    def take(self, rows: np.ndarray) -> "Cases":
+        """The rows given by a mask or by positions."""
+        if rows.dtype == bool and rows.all():
+            return self
+        groups = None if self.groups is None else group_codes(self.groups[rows])
+        ids = replace(self.patient_ids, codes=self.patient_ids.codes[rows]) if self.patient_ids else None
+        return Cases(self.sheet.take(rows), self.targets[rows], groups, ids, self.new_classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """`cases` holds every row that is not a test row, in order. Those marked in `used` train the model."""
+
+    scheme: LabelScheme
+    cases: Cases
+    used: np.ndarray
+    test: Cases | None
+    features: dict[str, Kind]
+    id_column: str | None
+    grouping: Grouping | None
+    notes: Sequence[Note]
+    other_findings: tuple[str, ...] = ()
+    """Yes-or-no columns beside image names, which were not taken for features."""
+
+    @cached_property
+    def training(self) -> Cases:
+        return self.cases.take(self.used)
+
+    @property
+    def group_column(self) -> str | None:
+        """The heading under which patients are written."""
+        if self.grouping is None or self.grouping.pattern is None:
+            return self.grouping.column if self.grouping else None
+        return "patient" if "patient" not in self.cases.sheet else "patient from path"
+
+    @property
+    def id_is_patient(self) -> bool:
+        return self.id_column == self.group_column
+
+    def keys(self, cases: Cases) -> pd.DataFrame:
+        """The id and group columns of `cases`, as they were written."""
+        patient = self.grouping.column if self.grouping and not self.grouping.pattern else None
+        names = dict.fromkeys(name for name in (self.id_column, patient) if name and name in cases.sheet)
+        frame = cases.sheet.frame(list(names))
+        if self.group_column and not patient:
+            frame[self.group_column] = cases.patients
+        return frame
+
+    def noting(self, notes: Iterable[Note]) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def exclude(self, rows: np.ndarray, *notes: Note) -> Self:
+        """Take the rows marked in a mask over `training` out of it."""
+        used = self.used.copy()
+        used[self.used] = ~rows
+        return replace(self, used=used, notes=(*self.notes, *notes))
+
+    def tie(self, keys: np.ndarray) -> Self:
+        """Put training rows with equal integer keys in one group, and so in one fold. Key -1 ties nothing."""
+        everyone = np.full(len(self.cases), -1)
+        everyone[self.used] = keys
+        rows = np.flatnonzero(everyone >= 0)
+        groups = np.arange(len(everyone)) if self.cases.groups is None else self.cases.groups
+        _, first, key = np.unique(everyone[rows], return_index=True, return_inverse=True)
+        links = groups[rows], groups[rows[first][key]]
+        if np.array_equal(*links):
+            return self
+        from scipy.sparse import coo_array, csgraph  # Slow to import, and seldom needed.
+
+        graph = coo_array((np.ones(len(rows)), links), shape=(len(groups), len(groups)))
+        _, joined = csgraph.connected_components(graph, directed=False)
+        return replace(self, cases=replace(self.cases, groups=group_codes(joined[groups])))
+
+    def require_trainable(self, needs_features: bool = True) -> None:
+        source = self.cases.sheet.source
+        if not self.used.any():
+            causes = " ".join(
+                n.shareable for n in self.notes if n.check.startswith(("shared_", "unlabelled"))
+            )
+            raise RarefitError(f"No row of {source} is left to train on. {causes}")
+        if needs_features and self.other_findings and not self.features:
+            raise RarefitError(
+                f"{source} holds image names and yes-or-no columns ({quoted(self.other_findings, 3)}), which are "
+                "other findings, not features. Pass --images or --embeddings, or name the features with --features."
+            )
+        if needs_features and not self.features:
+            reasons = [
+                n.message for n in self.notes if n.check in ("empty", "constant", "date", "identifier")
+            ]
+            raise RarefitError(
+                f"{source} has no column to learn from. {' '.join([*reasons[:5], ''])}"
+                "Add feature columns, or pass --images or --embeddings."
+            )
+
+    def describe(self) -> list[str]:
+        """How the sheet was read, a line for each role."""
+        n_excluded = len(self.cases) - int(self.used.sum())
+        rows = f"{self.cases.sheet.source}: {counted(len(self.cases), 'row')}"
+        rows += f", {n_excluded:,} of them excluded" * bool(n_excluded)
+        rows += f"; test set: {counted(len(self.test), 'row')}" if self.test is not None else ""
+        return [rows, self._describe_labels(), self._describe_patients(), *self._describe_features()]
+
+    def _describe_labels(self) -> str:
+        scheme = self.scheme
+        if scheme.layout == "classes":
+            return f"Label: {scheme.columns[0]!r}, with {len(scheme.names)} classes: {quoted(scheme.names)}"
+        if scheme.layout == "list":
+            return f"Labels: {len(scheme.names)}, listed in {scheme.columns[0]!r}: {quoted(scheme.names)}"
+        positive = quoted(dict.fromkeys(scheme.positive.values()))
+        return f"Label{'s' * (len(scheme.names) > 1)}: {quoted(scheme.names)}; positive value: {positive}"
+
+    def _describe_patients(self) -> str:
+        if self.grouping is None:
+            return "Patients: each row is taken for a different patient (--group names the patient column)"
+        place = "the paths in " if self.grouping.pattern else ""
+        return f"Patients: {self.cases.n_patients:,}, from {place}{self.grouping.column!r}"
+
+    def _describe_features(self) -> list[str]:
+        n_numbers = sum(kind == "number" for kind in self.features.values())
+        kinds = f"{n_numbers:,} numeric, {len(self.features) - n_numbers:,} categorical"
+        return [f"Features: {kinds}: {quoted(self.features)}"] if self.features else []
