@@ -1,12 +1,12 @@
 """Each option's type and help, stated once for all commands. Defaults belong to the Python functions."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 
 def _options_in(panel: str) -> Any:
-    def option(metavar: str | None, text: str, *names: str) -> Any:
+    def option(metavar: str, text: str, *names: str) -> Any:
         return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
     return option
@@ -21,7 +21,6 @@ _run = _options_in("Running")
 
 Text = str | None
 Texts = list[str] | None
-Cell = Literal["unknown", "positive", "negative"] | None
 
 Sheet = Annotated[str, typer.Argument(metavar="SHEET", help="A CSV, TSV, Excel or Parquet file.")]
 SheetOrFolder = Annotated[
@@ -45,24 +44,26 @@ Id = Annotated[Text, _column("COL", "The key of a row, by which it joins its ima
 Scores = Annotated[Text, _column("PATTERN", "The score columns, such as '{label}_pred'.")]
 
 Tab = Annotated[Text, _reading("NAME", "The worksheet of an Excel file.")]
-NoHeader = Annotated[bool, _reading(None, "The columns are column_1, column_2, ...", "--no-header")]
+NoHeader = Annotated[bool, _reading("", "The columns are column_1, column_2, ...", "--no-header")]
 AsInTraining = Annotated[
-    bool | None, _reading(None, "Default: as the training sheet was read.", "--no-header/--header")
+    bool | None, _reading("", "Default: as the training sheet was read.", "--no-header/--header")
 ]
-Long = Annotated[bool, _reading(None, "The sheet has one row for each finding.", "--long")]
-Uncertain = Annotated[Cell, _reading(None, "What -1 means among 1 and 0. Default: unknown.")]
-Blank = Annotated[Cell, _reading(None, "What a blank label means. Default: unknown.")]
+Long = Annotated[bool, _reading("", "The sheet has one row for each finding.", "--long")]
+Uncertain = Annotated[
+    Text, _reading("NAME", "What -1 means among 1 and 0: unknown (default), positive, negative.")
+]
+Blank = Annotated[Text, _reading("NAME", "What a blank label means: unknown (default), positive, negative.")]
 
 Images = Annotated[Text, _image("DIR", "The folder that holds the rows' images.")]
 Embeddings = Annotated[Text, _image("FILE", "A Parquet file of vectors, as written by embed.")]
 Backbone = Annotated[Text, _image("NAME", "A hub name or a folder. Default: facebook/dinov2-small.")]
 SkipBadImages = Annotated[
-    bool, _image(None, "Go on without missing or unreadable images.", "--skip-bad-images")
+    bool, _image("", "Go on without missing or unreadable images.", "--skip-bad-images")
 ]
 
 Weights = Annotated[
-    Literal["auto", "none", "balanced"] | None,
-    _fit(None, "Class weights. Default: auto, which takes balanced only where it wins."),
+    Text,
+    _fit("NAME", "Class weights: none, balanced, or auto (default): balanced only where it wins."),
 ]
 Threshold = Annotated[
     Text,
@@ -71,11 +72,9 @@ Threshold = Annotated[
 Prevalence = Annotated[Texts, _fit("P", "Restate risks for a population with this prevalence; also LABEL=P.")]
 Penalty = Annotated[
     Text,
-    _fit("NAME", "ridge (default, tuned), lasso, elastic-net; none or firth give odds ratios intervals."),
+    _fit("NAME", "ridge (default, tuned), lasso, elastic-net; none or firth for odds ratios with intervals."),
 ]
-Splines = Annotated[
-    Literal["auto", "on", "off"] | None, _fit(None, "Curved effects. Default: auto, only where they win.")
-]
+Splines = Annotated[Text, _fit("NAME", "Curved effects: on, off, or auto (default): only where they win.")]
 Reference = Annotated[Texts, _fit("COL=LEVEL", "The level that a category's odds ratios compare with.")]
 Strategy = Annotated[
     Text,
@@ -89,7 +88,7 @@ ClassOrder = Annotated[Texts, _fit("A,B,C", "Multiclass: the classes, from lowes
 Test = Annotated[Texts, _validation("SHEET", "A test set. Its patients leave the training set.")]
 Split = Annotated[Text, _validation("COL", "A column that says train, valid or test.")]
 Folds = Annotated[Text, _validation("N|COL", "Default: 5. A column leaves out one site at a time.")]
-Compare = Annotated[bool, _validation(None, "Also validate each weighting or strategy.", "--compare")]
+Compare = Annotated[bool, _validation("", "Also validate each weighting or strategy.", "--compare")]
 Subgroup = Annotated[Texts, _validation("COL", "Give metrics for each value of this column.")]
 SavedModel = Annotated[
     Text, _validation("MODEL", "A run folder or model.json to score the rows with.", "--model")
@@ -97,7 +96,7 @@ SavedModel = Annotated[
 
 OutFolder = Annotated[Text, _run("DIR", "Where to write. Default: a new folder under runs/.")]
 OutFile = Annotated[str, _run("FILE", "Where to write.")]
-Force = Annotated[bool, _run(None, "Replace earlier output, but never anything else.", "--force")]
+Force = Annotated[bool, _run("", "Replace earlier output, but never anything else.", "--force")]
 Seed = Annotated[int | None, _run("N", "Default: 0. The same seed gives the same files.")]
 Device = Annotated[Text, _run("NAME", "auto (default), cpu or cuda.")]
 Scheduler = Annotated[Text, _run("ADDRESS", "Spread the work over this Dask cluster.")]

@@ -9,6 +9,7 @@ import pandas as pd
 from rarefit import images
 from rarefit.checks import check_study
 from rarefit.errors import RarefitError
+from rarefit.images.vectors import take_rows
 from rarefit.notes import Note
 from rarefit.progress import Progress, Say
 from rarefit.sheets import Source, Study, read_sheet, read_study
@@ -19,32 +20,20 @@ from rarefit.workflow.provenance import name_of
 
 @dataclass(frozen=True)
 class Dataset:
-    """`joined` holds a vector for each of the rows that `study` first meant to train on, then for each
-    test row. `first_used` marks the former among the study's cases, since more may be excluded later."""
+    """A study, and the vectors of its training rows and of its `test_usable` rows, if it has any."""
 
     study: Study
-    joined: images.Joined | None = None
-    first_used: np.ndarray | None = None
+    test_usable: np.ndarray
+    vectors: np.ndarray | None = None
+    test_vectors: np.ndarray | None = None
+    provenance: images.Provenance | None = None
 
-    @property
-    def training_vectors(self) -> np.ndarray | None:
-        if self.joined is None:
-            return None
-        return self.joined.take(np.flatnonzero(self.study.used[self.first_used]))
-
-    @property
-    def test_usable(self) -> np.ndarray:
-        n_test = len(self.study.test or ())
-        if self.joined is None:
-            return np.ones(n_test, bool)
-        return self.joined.found[len(self.joined.found) - n_test :]
-
-    @property
-    def test_vectors(self) -> np.ndarray | None:
-        if self.joined is None:
-            return None
-        usable = self.test_usable
-        return self.joined.take(len(self.joined.found) - len(usable) + np.flatnonzero(usable))
+    def narrowed_to(self, study: Study) -> "Dataset":
+        """For the same study with fewer training rows."""
+        kept = study.used[self.study.used]
+        return replace(
+            self, study=study, vectors=None if self.vectors is None else take_rows(self.vectors, kept)
+        )
 
 
 def read(data: Source, options: TrainOptions) -> tuple[Study, images.Source | None]:
@@ -72,27 +61,26 @@ def read(data: Source, options: TrainOptions) -> tuple[Study, images.Source | No
     reserved = [sheet.name_of(options.site_column, "--folds")] if options.site_column else []
     study = read_study(sheet, options, tests=options.test, reserved=reserved, default_features=source is None)
     study.require_trainable(needs_features=source is None)
-    return check_study(replace(study, notes=[*notes, *study.notes])), source
+    return check_study(study.noting(notes)), source
 
 
 def join(study: Study, source: images.Source | None, progress: Progress, say: Say) -> Dataset:
     """Fetch the vectors. Rows without one, and copies of test images, leave the training set."""
     if source is None:
-        return Dataset(study)
-    name, n_training = study.cases.sheet.source, len(study.training)
-    sheets = [cases.sheet for cases in (study.training, study.test) if cases is not None]
-    ids = pd.concat([sheet.frame([study.id_column])[study.id_column] for sheet in sheets], ignore_index=True)
-    joined = source.join(ids, name, progress)
+        return Dataset(study, np.ones(len(study.test or ()), bool))
+    name, key = study.cases.sheet.source, str(study.id_column)
+    ids = [cases.sheet.frame([key])[key] for cases in (study.training, study.test) if cases is not None]
+    joined = source.join(pd.concat(ids, ignore_index=True), name, progress)
     say(joined.summary)
 
-    trains = np.arange(len(ids)) < n_training
-    leaked, notes = images.copies_in_test(
-        joined.fingerprints, joined.found & trains, joined.found & ~trains, name
-    )
-    kept = (joined.found & ~leaked)[:n_training]
-    first_used = study.used
-    study = study.exclude(~kept, *joined.notes, *notes)
-    return Dataset(_tie_copies(study, joined.fingerprints[:n_training][kept]), joined, first_used)
+    in_training = np.arange(len(joined.found)) < len(study.training)
+    trains, tests = joined.found & in_training, joined.found & ~in_training
+    leaked, notes = images.copies_in_test(joined.fingerprints, trains, tests, name)
+    trains &= ~leaked
+    study = study.exclude(~trains[in_training], *joined.notes, *notes)
+    study.require_trainable(needs_features=False)
+    study = _tie_copies(study, joined.fingerprints[trains])
+    return Dataset(study, tests[~in_training], joined.take(trains), joined.take(tests), joined.provenance)
 
 
 def _tie_copies(study: Study, fingerprints: np.ndarray) -> Study:
@@ -101,7 +89,7 @@ def _tie_copies(study: Study, fingerprints: np.ndarray) -> Study:
         return study
     message = f"{n_copies:,} images are identical to an earlier one. Copies were kept in one fold."
     note = Note("note", "identical images", study.cases.sheet.source, message)
-    return replace(study.tie(image), notes=[*study.notes, note])
+    return study.tie(image).noting([note])
 
 
 def _from_class_folders(folder: Path, options: TrainOptions) -> tuple[Source, TrainOptions, list[Note]]:

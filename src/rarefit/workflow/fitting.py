@@ -11,7 +11,9 @@ from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.notes import Note
 from rarefit.progress import Progress
 from rarefit.sheets import Cases, LabelScheme
-from rarefit.validation import Features, Search, validate_classes, validate_labels
+from rarefit.validation.classes import validate_classes
+from rarefit.validation.labels import validate_labels
+from rarefit.validation.options import Features, Search
 from rarefit.validation.results import HeldOut, LabelModels, ValidatedClasses, ValidatedLabels
 from rarefit.workflow.code_file import resolve_strategy
 from rarefit.workflow.heads import ClassHead, LabelHead, flags

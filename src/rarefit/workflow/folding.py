@@ -44,16 +44,12 @@ def _site_folds(study: Study, column: str) -> tuple[Study, Folds]:
     site, _ = _sites(study, column)
     if (groups := study.training.groups) is not None:
         visits = pd.DataFrame({"patient": groups, "site": site}).value_counts(sort=False)
-        home = (
-            visits.sort_values(ascending=False, kind="stable")
-            .reset_index()
-            .groupby("patient")["site"]
-            .first()
-        )
+        most_first = visits.sort_values(ascending=False, kind="stable").reset_index()
+        home = most_first.groupby("patient")["site"].first()
         if (away := site != home[groups].to_numpy()).any():
             message = (
-                f"{len(np.unique(groups[away])):,} patients appear under several values of {column}. Each was "
-                f"kept where most of their rows are, and their {away.sum():,} other rows were left out."
+                f"{len(np.unique(groups[away])):,} patients appear under several values of {column}. Each "
+                f"was kept where most of their rows are, and their {away.sum():,} other rows were left out."
             )
             study = study.exclude(away, Note("warning", "shared_patients", column, message))
     site, names = _sites(study, column)

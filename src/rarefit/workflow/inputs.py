@@ -54,7 +54,8 @@ def read_inputs(
 ) -> Inputs:
     """Encode the sheet's columns, and join its rows to their vectors by id."""
     if source is None:
-        id_column = sheet[id].name if id else find_id_column(sheet)
+        features = [column.name for column in encoder.columns] if encoder else []
+        id_column = sheet[id].name if id else find_id_column(sheet, taken=features)
         return Inputs.of(sheet, encoder, None, np.ones(sheet.n_rows, bool), id_column)
     id_column = key_column(sheet, source, id)
     joined = source.join(sheet.frame([id_column])[id_column], sheet.source, progress)

@@ -3,7 +3,7 @@
 import json
 import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from rarefit.workflow.population import Prevalence, parse_prevalence, per_label
 from rarefit.workflow.predictions import concatenate, prediction_table, spread
 from rarefit.workflow.run import Run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 
 class Model(Stored):
@@ -213,9 +213,8 @@ def _read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
-        raise RarefitError(
-            f"{path} cannot be read: {error.strerror}. Give a folder written by `rarefit train`, or its model.json."
-        ) from None
+        remedy = "Give a folder written by `rarefit train`, or its model.json."
+        raise RarefitError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
     except (ValueError, RecursionError) as error:
         raise _damaged(path, f"it is not valid JSON: {error}") from None
 

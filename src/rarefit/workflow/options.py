@@ -1,14 +1,14 @@
 """The options of `train`, with their defaults, checked before any work starts."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from rarefit.errors import RarefitError
 from rarefit.sheets import SheetOptions
+from rarefit.sheets.options import Texts
 from rarefit.validation.options import Search
 
 
@@ -38,36 +38,20 @@ class TrainOptions(SheetOptions):
     penalty: Literal["ridge", "lasso", "elastic-net", "none", "firth"] = "ridge"
     weights: Literal["auto", "none", "balanced"] = "auto"
     splines: Literal["auto", "on", "off"] = "auto"
-    reference: Annotated[dict[str, str], BeforeValidator(_as_references)] = {}
+    reference: Annotated[dict[str, str], BeforeValidator(_as_references)] = Field(default={})
     threshold: str | float = "prevalence"
     prevalence: Any = None
     strategy: Any = "auto"
     decode: Literal["probability", "vote", "accuracy", "minkowski", "loss"] = "probability"
 
-    test: Annotated[list[Any], BeforeValidator(_as_list)] = []
+    test: Annotated[tuple[Any, ...], BeforeValidator(_as_list)] = ()
     folds: Annotated[int | str, Field(union_mode="left_to_right")] = 5
     compare: bool = False
-    subgroup: Annotated[list[str], BeforeValidator(_as_list)] = []
+    subgroup: Texts = ()
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: str = "auto"
     scheduler: str | None = None
-
-    @classmethod
-    def checked(cls, keywords: Mapping[str, Any]) -> Self:
-        """None stands for an option's default."""
-        for name in keywords.keys() - cls.model_fields.keys():
-            close = get_close_matches(name, cls.model_fields, n=1)
-            raise RarefitError(
-                f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-            )
-        try:
-            return cls(**{name: value for name, value in keywords.items() if value is not None})
-        except ValidationError as error:
-            first = error.errors()[0]
-            flag = "--" + str(first["loc"][0]).replace("_", "-")
-            cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-            raise RarefitError(f"{flag} cannot be {first['input']!r}: {cause}.") from None
 
     def refuse(self, name: str, cause: str) -> None:
         """An option that would have no effect is an error, unless it is at its default."""

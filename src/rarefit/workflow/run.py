@@ -75,8 +75,8 @@ class Run:
         if "report.html" not in self._drawn:
             return None
         page = html.escape(self._drawn["report.html"].decode())
-        style = "width: 100%; height: 80vh; border: 0"
-        return f'<iframe title="rarefit report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        frame = 'title="rarefit report" sandbox="allow-scripts" style="width: 100%; height: 80vh; border: 0"'
+        return f'<iframe {frame} srcdoc="{page}"></iframe>'
 
 
 def measured_tables(measured: Mapping[str, Measured]) -> dict[str, pd.DataFrame]:

@@ -22,7 +22,7 @@ from rarefit.workflow.model import FORMAT_VERSION, Model
 from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence
 from rarefit.workflow.predictions import place, prediction_table, spread
-from rarefit.workflow.reporting import facts
+from rarefit.workflow.reporting import facts, training_report
 from rarefit.workflow.run import Run, measured_tables
 
 
@@ -59,7 +59,7 @@ class Trained:
             "labels": labels,
             "effects": effects,
         }
-        draw = partial(_draw, self._study_facts(labels, notes, measured), self._training_facts())
+        draw = partial(training_report, self._study_facts(labels, notes, measured), self._training_facts())
         return Run(tables, notes, draw, self.model, measured)
 
     @cached_property
@@ -77,7 +77,7 @@ class Trained:
             id_column=self._study.id_column,
             group_column=self._study.group_column,
             encoder=encoder,
-            embedding=self.dataset.joined.provenance if self.dataset.joined else None,
+            embedding=self.dataset.provenance,
             head=head,
             average=average,
         )
@@ -138,17 +138,14 @@ class Trained:
             versions=self.model.versions,
             group=study.group_column,
             outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
-            positive=str(scheme.positive[scheme.names[0]]) if scheme.task == "binary" else None,
+            positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
             measured=measured,
             threshold_rule=str(self.options.threshold),
             population=self._population,
         )
 
     def _training_facts(self) -> facts.Training:
-        test, embedding = self._study.test, self.model.embedding
-        made_by = embedding and (
-            embedding.recipe.backbone if embedding.recipe else self.model.options["embeddings"]
-        )
+        test, recipe = self._study.test, self.model.embedding.recipe if self.model.embedding else None
         return facts.Training(
             search=self.options.search,
             validated=self.fitted.validated,
@@ -156,7 +153,7 @@ class Trained:
             n_folds=self.folds.count,
             explanation=self.explanation,
             fold_column=self.options.site_column,
-            embedding=made_by,
+            embedding=recipe.backbone if recipe else self.model.options["embeddings"],
             test=None if test is None else _cohort(test.take(self.dataset.test_usable)),
         )
 
@@ -166,11 +163,4 @@ def subgroups_of(cases: Cases, options: TrainOptions) -> dict[str, np.ndarray]:
 
 
 def _cohort(cases: Cases) -> facts.Cohort:
-    patients = len(cases) if cases.groups is None else len(np.unique(cases.groups))
-    return facts.Cohort(cases.sheet.source, len(cases), patients)
-
-
-def _draw(study: facts.Study, training: facts.Training) -> dict[str, str]:
-    from rarefit.workflow.reporting import training_report  # Drawing is slow to import.
-
-    return training_report(study, training)
+    return facts.Cohort(cases.sheet.source, len(cases), cases.n_patients)

@@ -49,7 +49,7 @@ def train(
 
     dataset = join(study, source, progress, say)
     study, folds = choose_folds(dataset.study, options.folds, options.seed)
-    trained = _fit(replace(dataset, study=study), folds, task, options, progress)
+    trained = _fit(dataset.narrowed_to(study), folds, task, options, progress)
     progress("Measuring", 0, 1)
     run = trained.to_run()
     progress("Measuring", 1, 1)
@@ -61,7 +61,7 @@ def train(
 def _fit(
     dataset: Dataset, folds: Folds, task: LabelTask | ClassTask, options: TrainOptions, progress: Progress
 ) -> Trained:
-    study, cases, vectors = dataset.study, dataset.study.training, dataset.training_vectors
+    study, cases, vectors = dataset.study, dataset.study.training, dataset.vectors
     encoder, table, notes = _encode(study, options)
     with on_cluster(vectors, options.scheduler) if options.scheduler else nullcontext(vectors) as embedding:
         fitted = task.fit(_beside(table, embedding), cases, folds.of_row, progress)
