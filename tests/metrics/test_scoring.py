@@ -9,7 +9,7 @@ from sklearn import metrics as sk
 from rarefit.metrics.cohort import Cohort
 from rarefit.metrics.intervals import Z, average, difference
 from rarefit.metrics.prevalence import restate
-from rarefit.metrics.scoring import ScoredLabel
+from rarefit.metrics.scoring import ScoredLabel, are_probabilities
 
 PEERS = {
     "average_precision": lambda y, risk, w: sk.average_precision_score(y, risk, sample_weight=w),
@@ -32,6 +32,7 @@ def study(seed, n=300, level=-2):
 
 
 def scored(y, risk, groups=None, fold=None, **settings):
+    settings["probabilities"] = are_probabilities(risk)
     return ScoredLabel.of(y, risk, np.asarray(risk) >= 0.2, Cohort.of(len(y), groups, fold), **settings)
 
 

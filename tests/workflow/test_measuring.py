@@ -44,7 +44,7 @@ def test_undefined_values_are_empty_and_stay_out_of_macro(labels):
     assert value["never"][["auroc", "average_precision", "sensitivity", "ppv", "f1"]].isna().all()
     for metric in ("auroc", "specificity", "brier"):
         assert value["macro", metric] == pytest.approx((value["common", metric] + value["rare", metric]) / 2)
-    assert [(note.check, note.subject) for note in measured.notes] == [("not measured", "never")]
+    assert [(note.check, note.subject) for note in measured.notes] == [("not_measured", "never")]
     assert set(measured.roc["label"]) == {"common", "rare"}
 
 
@@ -64,7 +64,7 @@ def test_cross_validation_withholds_what_it_cannot_estimate(labels):
     assert set(measured.metrics["split"]) == {"cv"} and value["never"].isna().all()
     assert value["common", "calibration_slope"] == pytest.approx(1, abs=0.2)
     assert np.isnan(value["rare", "calibration_slope"])
-    assert [(note.check, note.subject) for note in measured.notes] == [("calibration slope", "rare")]
+    assert [(note.check, note.subject) for note in measured.notes] == [("calibration_slope", "rare")]
 
 
 def test_no_flags_give_no_flag_metrics(labels):
@@ -160,12 +160,12 @@ def test_multiclass_metrics_match_scikit_learn(classes):
 
 def test_a_class_never_trained_on_counts_as_an_error_and_an_unknown_one_does_not(classes):
     y, predictions = classes[0].copy(), classes[1]
-    y[:100], y[100:200] = 3, -1
-    measured = measure(list("abcd"), y, predictions)
+    y[:100], y[100:200] = -2, -1
+    measured = measure(list("abc"), y, predictions)
     value = values(measured.metrics)
     assert value["macro", "accuracy"] == pytest.approx((y == predictions.decision).sum() / (N - 100))
     assert value["macro", "log_loss"] == pytest.approx(sk.log_loss(y[200:], predictions.risk[200:]))
-    assert value["d", "sensitivity"] == 0 and measured.confusion.loc["d"].sum() == 100
+    assert measured.confusion.to_numpy().sum() == N - 200
 
 
 def test_the_seed_moves_only_intervals(labels):

@@ -1,4 +1,4 @@
-"""A multiclass model as a whole. Classes are indices, and each row's is known."""
+"""A multiclass model as a whole. Classes are indices; a negative one was never trained on."""
 
 import numpy as np
 
@@ -14,15 +14,17 @@ def accuracy(y: np.ndarray, predicted: np.ndarray, cohort: Cohort, z: float) -> 
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def class_log_loss(risk_of_class: np.ndarray, cohort: Cohort, z: float) -> Estimate:
-    """From the risk that each row gave its true class. NaN, for a class never trained on, is left out."""
-    scored = ~np.isnan(risk_of_class)
-    if not scored.any():
+def class_log_loss(y: np.ndarray, risk: np.ndarray, cohort: Cohort, z: float) -> Estimate:
+    """Over the rows of trained classes. Undefined unless each row's risks sum to 1, rounding aside."""
+    trained = y >= 0
+    if not (trained.any() and risk.min() >= 0 and np.allclose(risk.sum(axis=1), 1, atol=0.05)):
         return Estimate()
-    total, rows = cohort.totals(np.where(scored, surprise(risk_of_class), 0), scored)
+    losses = surprise(risk[np.arange(len(y)), np.maximum(y, 0)].astype(float))
+    total, rows = cohort.totals(losses * trained, trained)
     return loss_estimate(total / rows, cohort.n_patients, z)
 
 
 def confusion_matrix(y: np.ndarray, predicted: np.ndarray, n_classes: int) -> np.ndarray:
     """True classes down, predicted classes across."""
-    return np.bincount(y * n_classes + predicted, minlength=n_classes**2).reshape(n_classes, n_classes)
+    cells = (y * n_classes + predicted)[y >= 0]
+    return np.bincount(cells, minlength=n_classes**2).reshape(n_classes, n_classes)

@@ -17,6 +17,11 @@ from rarefit.metrics.ranking import Ranking
 SLOPE_PATIENTS = 50
 
 
+def are_probabilities(scores: np.ndarray) -> np.ndarray:
+    """For each column, whether it stays within 0 to 1."""
+    return ~((scores < 0) | (scores > 1)).any(axis=0)
+
+
 @dataclass(frozen=True)
 class ScoredLabel:
     """The rows in which one label is known and was scored.
@@ -38,8 +43,7 @@ class ScoredLabel:
         y, score, flag = (np.ascontiguousarray(column, dtype=float) for column in (y, score, flag))
         if not (known := ~np.isnan(y + score)).all():
             y, score, flag, cohort = y[known], score[known], flag[known], cohort.take(known)
-        probabilities = bool(((score >= 0) & (score <= 1)).all())
-        return cls(Ranking(y == 1, score, cohort), flag, probabilities, **settings)
+        return cls(Ranking(y == 1, score, cohort), flag, **settings)
 
     @cached_property
     def tally(self) -> Tally:

@@ -28,19 +28,19 @@ def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]
             f"The scores for {names} go outside 0 to 1, so they are not probabilities. They get the "
             "ranking metrics, and no Brier score, log loss, calibration or decision curve."
         )
-        yield Note("note", "not probabilities", names, message)
+        yield Note("note", "not_probabilities", names, message)
     if not cross_validated and (names := _listed(counts, one_sided)):
         message = (
             f"The test rows lack either positives or negatives of {names}. "
             "Metrics that need both are empty, and macro leaves these out."
         )
-        yield Note("warning", "not measured", names, message)
+        yield Note("warning", "not_measured", names, message)
     if cross_validated and (names := _listed(counts, few)):
         message = (
             f"The cross-validated calibration slope is left empty for {names}: with fewer than "
             f"{SLOPE_PATIENTS} positive patients it reflects the differences between folds, not the model."
         )
-        yield Note("note", "calibration slope", names, message)
+        yield Note("note", "calibration_slope", names, message)
 
 
 def _listed(counts: pd.DataFrame, chosen: pd.Series) -> str:

@@ -16,6 +16,7 @@ from rarefit.metrics.scoring import ScoredLabel
 from rarefit.workflow.measuring.records import Predictions
 
 MACRO = "macro"
+_UNKNOWN_CLASS = -1
 
 Estimates = dict[str, Estimate]
 Results = list[tuple[str, Estimates]]
@@ -24,12 +25,13 @@ Results = list[tuple[str, Estimates]]
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`targets` are (rows, labels) or (rows,) classes. The three lists run over labels or classes."""
+    """`targets` are (rows, labels) or (rows,) classes. The lists run over labels or classes."""
 
     names: Sequence[str]
     targets: np.ndarray
     cohort: Cohort
     validated: list[bool]
+    probabilities: list[bool]
     population: list[float | None]
     z: list[float]
     cross_validated: bool
@@ -52,18 +54,18 @@ class Outcomes:
         return float(np.clip((y == 1).sum() / max((~np.isnan(y)).sum(), 1), 1e-12, 1 - 1e-12))
 
     def _column(self, j: int) -> np.ndarray:
-        return (
-            np.where(self.targets < 0, np.nan, self.targets == j) if self.multiclass else self.targets[:, j]
-        )
+        if self.multiclass:
+            return np.where(self.targets == _UNKNOWN_CLASS, np.nan, self.targets == j)
+        return self.targets[:, j]
 
     def scored(self, predictions: Predictions, j: int) -> ScoredLabel:
         """Label `j`, or class `j` against the rest."""
-        trained = j < predictions.risk.shape[1]
         return ScoredLabel.of(
             self._column(j),
-            predictions.risk[:, j] if trained else np.zeros(len(self.targets)),
+            predictions.risk[:, j],
             predictions.decision == j if self.multiclass else predictions.decision[:, j],
             self.cohort,
+            probabilities=self.probabilities[j],
             population=self.population[j],
             cross_validated=self.cross_validated,
             z=self.z[j],
@@ -92,13 +94,11 @@ class Outcomes:
         return [*results, (MACRO, macro)]
 
     def _whole_model(self, by_label: list[Estimates], predictions: Predictions) -> Estimates:
-        rows = np.flatnonzero(self.targets >= 0)
-        y, cohort, last = self.targets[rows], self.cohort.take(rows), predictions.risk.shape[1] - 1
-        risk_of_class = np.where(y <= last, predictions.risk[rows, np.minimum(y, last)], np.nan)
-        z = float(np.median(self.z))
+        rows = np.flatnonzero(self.targets != _UNKNOWN_CLASS)
+        y, cohort, z = self.targets[rows], self.cohort.take(rows), float(np.median(self.z))
         recalls = [each.get("sensitivity", Estimate()) for each in compress(by_label, self.validated)]
         return {
-            "log_loss": class_log_loss(risk_of_class.astype(float), cohort, z),
+            "log_loss": class_log_loss(y, predictions.risk[rows], cohort, z),
             "accuracy": accuracy(y, predictions.decision[rows], cohort, z),
             "balanced_accuracy": average(recalls),
         }
@@ -106,6 +106,5 @@ class Outcomes:
     def confusion(self, predictions: Predictions) -> pd.DataFrame | None:
         if not self.multiclass:
             return None
-        known = self.targets >= 0
-        counts = confusion_matrix(self.targets[known], predictions.decision[known], len(self.names))
+        counts = confusion_matrix(self.targets, predictions.decision, len(self.names))
         return pd.DataFrame(counts, pd.Index(self.names, name="true"), pd.Index(self.names, name="predicted"))

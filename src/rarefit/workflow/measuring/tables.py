@@ -10,6 +10,7 @@ import pandas as pd
 from rarefit.metrics.cohort import Cohort
 from rarefit.metrics.curves import Columns
 from rarefit.metrics.intervals import Estimate, Z
+from rarefit.metrics.scoring import are_probabilities
 from rarefit.workflow.measuring.caveats import caveats
 from rarefit.workflow.measuring.comparison import compare
 from rarefit.workflow.measuring.counts import SIZE_COLUMNS, flag_counts, sizes
@@ -57,18 +58,19 @@ def measure(
 ) -> Measured:
     """Measure one split: "cv" with `cv`, otherwise "test".
 
-    `targets` is (rows, labels) of 1, 0 or NaN, or (rows,) class indices with -1 for unknown. Classes
-    found only in a test set come last in `names`, with no column of risks. `groups` are integer patient
-    codes. `thresholds` are the final model's, on the scale of the risks. Labels not `validated` stay out
-    of `macro`. `population` maps a label to the prevalence its risks were restated for. Each of the
-    `variants` is compared with the first.
+    `targets` is (rows, labels) of 1, 0 or NaN, or (rows,) class indices, with -1 for unknown and -2 for
+    a class never trained on, which counts as an error. `groups` are integer patient codes. `thresholds`
+    are the final model's, on the scale of the risks. Labels not `validated` stay out of `macro`.
+    `population` maps a label to the prevalence that its risks assume. Each of the `variants` is
+    compared with the first.
     """
     split, n_labels = "cv" if cv else "test", len(names)
     outcomes = Outcomes(
         names,
         targets,
         Cohort.of(len(targets), groups, cv.fold if cv else None, seed),
-        validated=[validated is None or (j < len(validated) and bool(validated[j])) for j in range(n_labels)],
+        validated=[True] * n_labels if validated is None else validated.tolist(),
+        probabilities=are_probabilities(predictions.risk).tolist(),
         population=[(population or {}).get(name) for name in names],
         z=[Z] * n_labels,
         cross_validated=cv is not None,

@@ -1,0 +1,197 @@
+"""A labelled sheet with a score for each row, from its own columns or from a saved model."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rarefit.encoding import Column
+from rarefit.encoding.spelling import counted, quoted
+from rarefit.errors import RarefitError
+from rarefit.metrics.scoring import are_probabilities
+from rarefit.metrics.thresholds import ThresholdRule
+from rarefit.notes import Note
+from rarefit.progress import Progress
+from rarefit.sheets import Cases, LabelScheme, Sheet, Source, Study, read_sheet, read_study
+from rarefit.workflow.heads import LabelHead, flags
+from rarefit.workflow.measuring import Predictions
+from rarefit.workflow.model import Model
+from rarefit.workflow.options import TrainOptions
+from rarefit.workflow.population import parse_prevalence
+
+_PLACEHOLDER = "{label}"
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`population` holds the prevalence to measure a label at, and `rule` says how `thresholds` were set."""
+
+    study: Study
+    predictions: Predictions
+    population: dict[str, float]
+    thresholds: np.ndarray | None = None
+    rule: str = "prevalence"
+
+    def __post_init__(self) -> None:
+        if not (self.usable & self.cases.labelled).any():
+            raise RarefitError(f"No row of {self.cases.sheet.source} has both a known label and a score.")
+
+    @property
+    def cases(self) -> Cases:
+        return _evaluated(self.study)
+
+    @property
+    def usable(self) -> np.ndarray:
+        """The rows that have a score."""
+        return ~np.isnan(self.predictions.risk).all(axis=1)
+
+    def flagged_by(self, rule: ThresholdRule, assumed: dict[str, float]) -> Self:
+        """With thresholds set on these rows. `assumed` holds the prevalence behind the risks, where known."""
+        risk = self.predictions.risk
+        thresholds = np.array([self._threshold(rule, j, assumed) for j in range(risk.shape[1])])
+        message = (
+            f"The threshold ({rule}) was chosen on the rows it is scored on, so sensitivity, specificity, "
+            "predictive values and F1 are optimistic. Give a number chosen on other patients for a fair test."
+        )
+        notes = [Note("warning", "optimistic_threshold", self.cases.sheet.source, message)] * rule.searches
+        predictions = Predictions(risk, flags(risk, thresholds))
+        return type(self)(self.study.noting(notes), predictions, self.population, thresholds, str(rule))
+
+    def _threshold(self, rule: ThresholdRule, j: int, assumed: dict[str, float]) -> float:
+        name, y, score = self.study.scheme.names[j], self.cases.targets[:, j], self.predictions.risk[:, j]
+        if not np.fmax.reduce(score) > np.fmin.reduce(score):  # A constant score tells no row from another.
+            return np.nan
+        if rule.name != "prevalence":
+            return rule.choose(y, score, self.population.get(name) if rule.searches else None)
+        return assumed.get(name, rule.choose(y, score)) if are_probabilities(score) else np.nan
+
+
+def from_columns(data: Source, pattern: str, options: TrainOptions) -> Scored:
+    """The scores are taken as they are: a population prevalence reweights the rows, and moves no score."""
+    if options.images or options.embeddings:
+        raise RarefitError("--scores reads the scores from the sheet. Leave out --images and --embeddings.")
+    if not options.labels:
+        raise RarefitError("Say which columns hold the true labels, with --labels.")
+    sheet = read_sheet(data, options.sheet, header=not options.no_header)
+    candidates = {name: pattern.replace(_PLACEHOLDER, name) for name in sheet}
+    reserved = [column for name, column in candidates.items() if column != name and column in sheet]
+    study = read_study(sheet, options, reserved=reserved, default_features=False)
+    if study.scheme.task == "multiclass":
+        study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
+    columns = _score_columns(_evaluated(study).sheet, pattern, study.scheme)
+    scores = np.column_stack([_read_scores(column) for column in columns])
+    study, population = (
+        study.noting(_missing_scores(columns)),
+        parse_prevalence(options.prevalence, study.scheme),
+    )
+    if study.scheme.task == "multiclass":
+        options.refuse("threshold", "applies to one finding. Choose a class with --positive")
+        scores[incomplete := np.isnan(scores).any(axis=1)] = np.nan
+        return Scored(study, Predictions(scores, np.where(incomplete, -1, scores.argmax(axis=1))), population)
+    rule = ThresholdRule.parse(options.threshold, any_scale=not are_probabilities(scores).all())
+    return Scored(study, Predictions(scores, scores), population).flagged_by(rule, population)
+
+
+def from_model(data: Source, model: Model, options: TrainOptions, progress: Progress) -> Scored:
+    """Labels and patients are read as in training. The model's thresholds stand unless a rule is given."""
+    given = options.model_fields_set
+    sheet = model.read(data, options.sheet, options.no_header if "no_header" in given else None)
+    options = _with_models_patients(options, model, sheet)
+    scheme, notes = _labels_present(model.labels, sheet, options)
+    study = read_study(sheet, options, default_features=False, scheme=scheme)
+    population, model = parse_prevalence(options.prevalence, model.labels), model.restated(options.prevalence)
+    joining = options.model_dump(
+        include={"images", "embeddings", "id", "backbone", "skip_bad_images", "device"}
+    )
+    inputs = model.inputs(_evaluated(study).sheet, **joining, progress=progress)
+    study = replace(study.noting([*notes, *inputs.notes]), id_column=inputs.id_column or study.id_column)
+    predictions, head = model.score(inputs), model.head
+    if not isinstance(head, LabelHead):
+        options.refuse("threshold", "applies to one finding, and this model has classes")
+        return Scored(study, predictions, population)
+    kept = [model.names.index(name) for name in scheme.names]
+    predictions = Predictions(predictions.risk[:, kept], predictions.decision[:, kept])
+    scored = Scored(study, predictions, population, head.thresholds[kept], str(model.options["threshold"]))
+    if "threshold" not in given:
+        return scored
+    assumed = dict(zip(model.names, head.prevalence, strict=True))
+    return scored.flagged_by(ThresholdRule.parse(options.threshold), assumed)
+
+
+def _evaluated(study: Study) -> Cases:
+    return study.cases if study.test is None else study.test
+
+
+def _score_columns(sheet: Sheet, pattern: str, scheme: LabelScheme) -> list[Column]:
+    if _PLACEHOLDER not in pattern and len(scheme.names) > 1:
+        raise RarefitError(
+            f"--scores {pattern!r} names one column, and {quoted(scheme.names)} need one each. Write "
+            "{label} where the name goes, as in '{label}_pred', or choose one class with --positive."
+        )
+    names = [sheet.name_of(pattern.replace(_PLACEHOLDER, name), "--scores") for name in scheme.names]
+    if both := [name for name in names if name in scheme.columns]:
+        raise RarefitError(
+            f"--scores {pattern!r} names the label column {both[0]!r}. Name the scores' column."
+        )
+    return [sheet[name] for name in names]
+
+
+def _with_absent_classes(scheme: LabelScheme, sheet: Sheet, pattern: str) -> LabelScheme:
+    """A class that no row has can still be predicted wrongly, so its score column must compete too."""
+    before, _, after = pattern.partition(_PLACEHOLDER)
+    taken = {*scheme.columns, *(column.name for column in _score_columns(sheet, pattern, scheme))}
+    absent = [
+        name.removeprefix(before).removesuffix(after)
+        for name in sheet
+        if name not in taken and (before or after) and name.startswith(before) and name.endswith(after)
+        if not sheet[name].numbers.words and are_probabilities(sheet[name].numbers.values)
+    ]
+    return scheme.model_copy(update={"names": (*scheme.names, *absent), "values": (*scheme.values, *absent)})
+
+
+def _read_scores(column: Column) -> np.ndarray:
+    numbers = column.numbers
+    if word := next(iter(numbers.words), None):
+        raise RarefitError(
+            f"{column.origin.source}: the score column {column.name!r} holds {word!r} ({column.place(word)}), "
+            "which is not a finite number. Correct it, or leave the cell empty."
+        )
+    return numbers.values / 100 if numbers.unit == "%" else numbers.values
+
+
+def _missing_scores(columns: list[Column]) -> list[Note]:
+    gaps = {column.name: int(np.isnan(column.numbers.values).sum()) for column in columns}
+    return [
+        Note(
+            "warning", "missing_scores", name, f"Left out {counted(n_rows, 'row')} with no score in {name!r}."
+        )
+        for name, n_rows in gaps.items()
+        if n_rows
+    ]
+
+
+def _with_models_patients(options: TrainOptions, model: Model, sheet: Sheet) -> TrainOptions:
+    """Unless told otherwise, the patient is found where training was told to find it."""
+    group, pattern = model.options.get("group"), model.options.get("group_pattern")
+    if options.group or options.group_pattern or (group or model.id_column or "") not in sheet:
+        return options
+    return options.model_copy(update={"group": group, "group_pattern": pattern})
+
+
+def _labels_present(
+    scheme: LabelScheme, sheet: Sheet, options: TrainOptions
+) -> tuple[LabelScheme, list[Note]]:
+    """Another site may have recorded only some of a model's labels."""
+    if len(scheme.columns) == 1:
+        return scheme, []
+    offered = sheet.select(options.labels, "--labels") or sheet.names
+    kept = [j for j, name in enumerate(scheme.columns) if name in sheet and sheet.name_of(name) in offered]
+    if not kept:
+        where = "--labels names" if options.labels else f"{sheet.source} has"
+        raise RarefitError(f"{where} none of the model's labels, which are {quoted(scheme.names)}.")
+    parts = {part: tuple(getattr(scheme, part)[j] for j in kept) for part in ("columns", "names", "answers")}
+    absent = [name for name in scheme.names if name not in parts["names"]]
+    note = Note(
+        "note", "not_evaluated", sheet.source, f"The model's labels {quoted(absent)} were not evaluated."
+    )
+    return scheme.model_copy(update=parts), [note] * bool(absent)
