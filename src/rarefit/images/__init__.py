@@ -3,7 +3,7 @@
 Nothing exported here needs the `images` extra until a pixel is read.
 """
 
-from rarefit.images.copies import copies_in_test, keep_copies_together
+from rarefit.images.copies import copies_in_test
 from rarefit.images.folders import class_folder_sheet, folder_sheet, is_image
 from rarefit.images.provenance import Provenance, Recipe
 from rarefit.images.sources import Joined, Source, open_source
@@ -17,6 +17,5 @@ __all__ = [
     "copies_in_test",
     "folder_sheet",
     "is_image",
-    "keep_copies_together",
     "open_source",
 ]

@@ -21,7 +21,7 @@ from rarefit.images.vectors import new_matrix
 from rarefit.images.workers import Workers, cluster_workers, local_workers
 from rarefit.progress import Progress
 
-_BATCH = 8
+_BATCH = 4  # Larger batches overflow a core's cache, and are slower.
 
 _Outcomes = tuple[dict[bytes, np.ndarray], dict[bytes, str]]
 """A batch's vectors and faults, by the digest of the file."""
@@ -59,9 +59,9 @@ class Embedder:
         return read_recipe(self.backbone or DEFAULT_BACKBONE, precision)
 
 
-def find_again(trained_on: Recipe, backbone: str | None) -> Recipe:
+def find_again(trained_on: Recipe, backbone: str | Path | None) -> Recipe:
     """A model's recipe, checked against the backbone as it is now, or against a copy of it."""
-    backbone = backbone or trained_on.backbone
+    backbone = str(backbone or trained_on.backbone)
     revision = trained_on.revision if backbone == trained_on.backbone else None
     recipe = read_recipe(backbone, trained_on.precision, revision)
     trained_on.require_same(recipe, f"The backbone {backbone}", "Give --backbone the original, or retrain.")

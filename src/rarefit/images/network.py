@@ -41,10 +41,12 @@ class Network:
 
     def __init__(self, recipe: Recipe, device: str) -> None:
         self.device = resolve_device(device)
-        self.dtype = getattr(torch, recipe.precision)
+        self.reduced = recipe.precision == "bfloat16"
         self.mean = torch.tensor(recipe.mean, device=self.device)
         self.std = torch.tensor(recipe.std, device=self.device)
-        self.model = _pretrained(recipe, self.device).to(self.device, memory_format=torch.channels_last)
+        self.model = _pretrained(recipe).to(self.device, memory_format=torch.channels_last)
+        if self.reduced:
+            _reduce_precision(self.model, self.device)
 
     def vectors(self, images: Sequence[Image.Image]) -> np.ndarray:
         """Shape (images, dimension), float32."""
@@ -58,8 +60,8 @@ class Network:
         pixels = torch.from_numpy(np.stack([np.asarray(image.convert("RGB")) for image in images])).to(
             self.device
         )
-        inputs = ((pixels / 255 - self.mean) / self.std).to(self.dtype).permute(0, 3, 1, 2)
-        with torch.inference_mode():
+        inputs = ((pixels / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.reduced):
             hidden = self.model(pixel_values=inputs).last_hidden_state.float()
         if hidden.ndim == 4:  # A convolutional network: (images, dimension, rows, columns).
             return hidden.permute(0, 2, 3, 1)
@@ -76,19 +78,16 @@ def shared_network(recipe: Recipe, device: str) -> Network:
 _last_network = lru_cache(maxsize=1)(Network)
 
 
-def _pretrained(recipe: Recipe, device: torch.device) -> torch.nn.Module:
+def _pretrained(recipe: Recipe) -> torch.nn.Module:
     from transformers import AutoModel  # Seconds to import, and not needed when every vector is cached.
 
     folder = backbone_folder(recipe.backbone, recipe.revision)
-    # While the attention matrix is small, two plain products take half the time of the fused CPU kernel.
-    plain_attention = device.type == "cpu" and recipe.precision == "bfloat16" and recipe.size <= 256
     unusable = f"{recipe.backbone} cannot serve as a backbone"
     try:
         with _quiet_transformers():
             model, loading = AutoModel.from_pretrained(
                 folder,
-                dtype=recipe.precision,
-                attn_implementation="eager" if plain_attention else None,
+                dtype=torch.float32,
                 trust_remote_code=False,
                 use_safetensors=True,
                 output_loading_info=True,
@@ -104,6 +103,20 @@ def _pretrained(recipe: Recipe, device: torch.device) -> torch.nn.Module:
     if getattr(model.config, "mask_ratio", 0):
         raise RarefitError(f"{unusable}: it hides patches at random. Choose another --backbone.")
     return getattr(model, "vision_model", model)  # CLIP and its kin have a text half too.
+
+
+def _reduce_precision(model: torch.nn.Module, device: torch.device) -> None:
+    """Round the weights of the products once, which autocast would do for every batch.
+
+    The first layer stays in float32: its edge filters subtract nearly equal pixels, so rounding there
+    would cause most of the error.
+    """
+    first, *others = (
+        layer for layer in model.modules() if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear)
+    )
+    first.forward = torch.autocast(device.type, enabled=False)(first.forward)
+    for layer in others:
+        layer.bfloat16()
 
 
 @contextmanager

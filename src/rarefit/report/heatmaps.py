@@ -1,0 +1,132 @@
+"""Heat maps: each patch's contribution to a logit, drawn over its image."""
+
+from __future__ import annotations
+
+import base64
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rarefit.notes import Note
+from rarefit.report.numbers import percent
+from rarefit.report.page import Card, Figure, Page, Section
+from rarefit.report.style import BLUE, ORANGE, short
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
+
+CAUTION = "Heat maps show what the model used. They do not locate disease."
+
+_MOST_LABELS, _MOST_COLUMNS = 14, 5
+_PANEL_INCHES, _DPI = 2.6, 100
+
+
+@dataclass(frozen=True)
+class HeatMaps:
+    """One image in 8-bit grey. A label's `contributions` (rows, columns) and `baseline` sum to its logit."""
+
+    name: str
+    pixels: np.ndarray
+    labels: Sequence[str]
+    baseline: np.ndarray
+    contributions: np.ndarray
+    risk: np.ndarray
+
+
+def plot_heat_map(
+    pixels: np.ndarray, contributions: np.ndarray, ax: Axes, limit: float | None = None
+) -> Axes:
+    """Orange patches raise the logit and blue ones lower it, at full colour by `limit`. Zero is clear."""
+    limit = limit or float(np.abs(contributions).max()) or 1
+    extent = ax.imshow(pixels, cmap="gray", vmin=0, vmax=255).get_extent()
+    ax.imshow(
+        contributions, cmap=_colours(), vmin=-limit, vmax=limit, extent=extent, interpolation="bilinear"
+    )
+    ax.set_axis_off()
+    return ax
+
+
+def heat_map_files(maps: Sequence[HeatMaps], notes: Sequence[Note]) -> dict[str, str | bytes]:
+    """report.html, and a picture of each image's maps in figures/."""
+    pictures = {_path(number, each.name): _picture(each) for number, each in enumerate(maps, start=1)}
+    figures = [_figure(each, *picture) for each, picture in zip(maps, pictures.items(), strict=True)]
+    reading = [
+        "Orange patches raise a label’s risk and blue ones lower it. The maps of one image share a scale.",
+        "Added to the logit of the average training image, the patches give this image’s logit exactly.",
+    ]
+    distrust = [
+        CAUTION,
+        "The network sees the whole image from every patch, so a finding can colour patches far from it. "
+        "Colour on letters, tubes or the border suggests that the model has learned a shortcut.",
+        *(note.message for note in notes if note.severity == "warning"),
+    ]
+    page = Page(
+        kind="Explanation",
+        title="Heat maps",
+        lead="How much each part of an image adds to the model’s answer.",
+        tiles=[],
+        cards=[Card("How to read them", reading), Card("What to distrust", distrust, warning=True)],
+        picture=None,
+        sections=[Section("Images", figures)],
+        holds_rows=True,
+    )
+    return {"report.html": page.html(), **pictures}
+
+
+def _path(number: int, name: str) -> str:
+    return f"figures/{number:03}-{re.sub(r'[^a-z0-9_]+', '-', PurePath(name).stem.lower())[:80]}.png"
+
+
+def _figure(maps: HeatMaps, path: str, png: bytes) -> Figure:
+    width, height = (int.from_bytes(png[start : start + 4]) for start in (16, 20))  # From the PNG's header.
+    link = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    svg = (
+        f'<svg viewBox="0 0 {width} {height}"><image width="{width}" height="{height}" href="{link}"/></svg>'
+    )
+    caption = "The image, then its labels, starting with the one that it raises most." * (
+        len(maps.labels) > 1
+    )
+    return Figure(
+        path, svg, width, maps.name, caption, f"{maps.name}, alone and under a heat map for each label"
+    )
+
+
+def _picture(maps: HeatMaps) -> bytes:
+    """The bare image beside the maps of the labels that it raises most."""
+    from matplotlib.figure import Figure as Canvas
+
+    shown = np.argsort(-maps.contributions.sum(axis=(1, 2)), kind="stable")[:_MOST_LABELS]
+    n_columns = min(len(shown) + 1, _MOST_COLUMNS)
+    n_rows = len(shown) // n_columns + 1
+    inches = _PANEL_INCHES * (1.5 if n_columns < 4 else 1)
+    canvas = Canvas((inches * n_columns + 0.9, (inches + 0.25) * n_rows + 0.3), _DPI, layout="constrained")
+    axes = [canvas.add_subplot(n_rows, n_columns, place + 1) for place in range(len(shown) + 1)]
+    plot_heat_map(maps.pixels, np.zeros((1, 1)), axes[0])
+    for ax, label in zip(axes[1:], shown, strict=True):
+        plot_heat_map(maps.pixels, maps.contributions[label], ax, np.abs(maps.contributions[shown]).max())
+        risk = "" if np.isnan(maps.risk[label]) else f": {percent(maps.risk[label])}"
+        ax.set_title(short(maps.labels[label]) + risk, parse_math=False, size=11)
+    canvas.colorbar(
+        axes[-1].images[-1], ax=axes, label="A patch’s part of the logit", aspect=15 * n_rows, pad=0.01
+    )
+    canvas.supxlabel(CAUTION, size=11)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        canvas.savefig(buffer := io.BytesIO(), format="png", dpi=_DPI)
+    return buffer.getvalue()
+
+
+def _colours() -> Colormap:
+    from matplotlib.colors import LinearSegmentedColormap, to_rgba
+
+    stops = [(0, BLUE, 0.9), (0.5, BLUE, 0), (0.5, ORANGE, 0), (1, ORANGE, 0.9)]
+    return LinearSegmentedColormap.from_list(
+        "signed", [(at, to_rgba(hue, alpha)) for at, hue, alpha in stops]
+    )
