@@ -55,6 +55,19 @@ def test_the_estimate_is_a_peak_even_under_separation(seed, rows, columns, stren
     assert all(penalised_likelihood(fit.estimate + nudge, X, y) < peak for nudge in nudges)
 
 
+def test_complete_separation_of_many_rows_converges():
+    X = np.random.default_rng(0).normal(size=(20_000, 5))
+    fit = FirthFit(X, X[:, 0] > 0.8)
+    assert fit.converged
+    assert -fit.estimate[0] / fit.estimate[1] == pytest.approx(0.8, abs=1e-3)
+
+
+def test_a_far_outlier_does_not_hold_the_fit_at_a_false_peak():
+    X, y = sample(5, rows=80, strength=2)
+    wild_X, wild_y = np.vstack([X, [0, 5000, 0]]), np.append(y, 1)
+    np.testing.assert_allclose(FirthFit(wild_X, wild_y).estimate, FirthFit(X, y).estimate, atol=1e-6)
+
+
 @pytest.mark.parametrize(("rows", "strength"), [(60, 1), (60, 3), (3000, 1)])
 def test_profile_limits_lie_where_the_likelihood_has_fallen_by_the_cutoff(rows, strength):
     X, y = sample(1, rows, strength=strength)

@@ -21,7 +21,7 @@ ErrorsByLabel = Mapping[str, Callable[[np.ndarray], np.ndarray]]
 
 def spread_table(layout: Layout, parts: Sequence[Any], columns: Sequence[NumberColumn]) -> pd.DataFrame:
     """`Explanation.spread`. It spans the 1st to the 99th percentile, so that no outlier sets the scale."""
-    rows = []
+    rows: list[tuple] = []
     for column in columns:
         encoded = dense(gather(parts, layout.columns[column.name][: len(column.terms)]))
         known = encoded[encoded[:, 1] == 0, 0] if column.marks_missing else encoded[:, 0]
@@ -42,14 +42,15 @@ def curve_table(
     errors: ErrorsByLabel,
 ) -> pd.DataFrame:
     """`Explanation.curves`. A label in `errors` gets a pointwise 95% band."""
-    splined, rows = layout.splined(model.coef), []
+    splined = layout.splined(model.coef)
+    rows: list[tuple] = []
     starts, ends = spread["start"].to_numpy()[::BINS], spread["end"].to_numpy()[BINS - 1 :: BINS]
     for column, values in zip(columns, np.linspace(starts, ends, POINTS, axis=1), strict=True):
         X = np.tile(average, (POINTS, 1))
         X[:, layout.columns[column.name]] = _encoded(column, values)
         risk, low, high = _risks(X, model, names, errors)
         shown = range(len(names)) if isinstance(model, ClassModel) else np.flatnonzero(splined[column.name])
-        for k in shown:
+        for k in map(int, shown):
             rows += zip(
                 [names[k]] * POINTS, [column.name] * POINTS, values, risk[k], low[k], high[k], strict=True
             )

@@ -37,7 +37,7 @@ class Fit:
 def fits_of(model: LabelModels | ClassModel, names: Sequence[str], targets: np.ndarray) -> Iterator[Fit]:
     """The fits behind a model. A label that is predicted at its base rate has none."""
     if isinstance(model, LabelModels):
-        for k in np.flatnonzero(model.tuning != "base rate"):
+        for k in np.flatnonzero(model.tuning != "base rate").tolist():
             classes = np.nan_to_num(targets[:, k], nan=-1).astype(np.int8)
             coef, intercept = model.coef[[k]], model.intercept[[k]]
             yield Fit([names[k]], coef, intercept, classes, np.arange(2), model.weighted[k], model.curved[k])
@@ -61,7 +61,7 @@ def fits_of(model: LabelModels | ClassModel, names: Sequence[str], targets: np.n
 
 def comparison(signs: np.ndarray, names: Sequence[str]) -> str:
     """What a code's column compares: "a vs b", "a vs rest" or "a + b vs c + d"."""
-    first, second = ([names[k] for k in np.flatnonzero(signs == sign)] for sign in (1, -1))
+    first, second = ([names[k] for k in np.flatnonzero(signs == sign).tolist()] for sign in (1, -1))
     against_rest = len(first) == 1 < len(second) == len(names) - 1
     return f"{' + '.join(first)} vs {'rest' if against_rest else ' + '.join(second)}"
 

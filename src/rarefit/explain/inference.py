@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rarefit.explain.estimates import Z, Estimates
+from rarefit.explain.estimates import Estimates, Z
 from rarefit.explain.fits import Fit
 from rarefit.explain.layout import Layout, dense, is_sparse
 from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
@@ -16,7 +16,7 @@ from rarefit.solver.firth import FirthFit
 
 
 class Inference:
-    """Fits each model afresh, since the one that predicts may be recalibrated or have a corrected intercept."""
+    """Fits each model afresh: the one that predicts may be recalibrated or have a corrected intercept."""
 
     def __init__(self, layout: Layout, parts: Sequence[Any], groups: np.ndarray | None, firth: bool) -> None:
         self._groups, self._firth, self._straight = groups, firth, layout.embedding.stop
@@ -76,7 +76,7 @@ def _separation(fit: Fit, peak: Likelihood, spreads: list[Uncertainty]) -> Separ
     X, y = peak.sample.X, peak.sample.y
     flat = np.hstack([spread.flat for spread in spreads])
     openness = flat @ flat.T
-    separated = np.count_nonzero((X * (X @ openness)).sum(axis=1) > 1e-8) if flat.size else 0
+    separated = int(np.sum((X * (X @ openness)).sum(axis=1) > 1e-8)) if flat.size else 0
     if not separated:
         return None
     label = fit.names[0] if len(fit.names) == 1 else "the class"

@@ -33,7 +33,7 @@ class Sample:
 
     @property
     def n_patients(self) -> int:
-        return len(self.y) if self.groups is None else np.count_nonzero(np.bincount(self.groups))
+        return len(self.y) if self.groups is None else int(np.count_nonzero(np.bincount(self.groups)))
 
     @property
     def clustered(self) -> bool:

@@ -102,7 +102,7 @@ def _boundary(values: np.ndarray, positive: np.ndarray, negative: np.ndarray) ->
 
 def _count_equal(X: Any, value: np.ndarray) -> np.ndarray:
     if not is_sparse(X):
-        return (X == value).sum(axis=0)
+        return (value == X).sum(axis=0)
     stored = np.bincount(X.indices, minlength=len(value))
     equal = np.bincount(X.indices, X.data == value[X.indices], len(value))
     return equal + (value == 0) * (X.shape[0] - stored)

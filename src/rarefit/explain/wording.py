@@ -13,8 +13,8 @@ _PENALISED = (
     "--penalty none or --penalty firth gives them."
 )
 _FIRTH = (
-    "Estimates are Firth's, with 95% profile-likelihood intervals{widened}. Firth's intercept pulls rare risks "
-    "upwards, so the model and its equation use a corrected one; effects.csv keeps Firth's own."
+    "Estimates are Firth's, with 95% profile-likelihood intervals{widened}. Firth's intercept pulls rare "
+    "risks upwards, so the model and its equation use a corrected one; effects.csv keeps Firth's own."
 )
 _RECALIBRATED = "They are those of the class-weighted fit; the model and its equation are recalibrated."
 
@@ -48,7 +48,7 @@ def kind_of_intervals(penalty: str, weighted: bool, clusters: int | None) -> str
 
 
 def effect_notes(layout: Layout, method: str, clusters: int | None) -> Iterator[Note]:
-    """What a reader of effects.csv needs beside it: the method, and the reference levels, which have no row."""
+    """What a reader needs beside effects.csv: the method, and the reference levels, which have no row."""
     if not layout.terms:
         return
     references = {term.column: term.reference for term in layout.terms.values() if term.reference}

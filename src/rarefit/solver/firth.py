@@ -5,13 +5,14 @@ among the columns (Heinze and Schemper 2002). The penalty does not depend on how
 scaled or mixed, so the work is done on whitened columns, and redundant directions simply drop out.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from rarefit.losses import sigmoid
 
-MAX_STEPS = 300
+MAX_STEPS = 100
 # A step that promises less log-likelihood than this moves no estimate by 2e-6 standard errors.
 TOLERANCE = 1e-12
 # The penalty's curvature comes from rows of high leverage; the others only slow each step down.
@@ -28,6 +29,12 @@ class _Point:
     gradient: np.ndarray
     inverse_curvature: np.ndarray
 
+    def steps(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cheapest step that raises `direction @ theta` by 1, and Newton's step that holds it."""
+        outward = self.inverse_curvature @ direction
+        outward /= direction @ outward
+        return outward, self.inverse_curvature @ (self.gradient - (self.gradient @ outward) * direction)
+
 
 class FirthFit:
     """The fit of 0/1 `y` (n,) on dense `X` (n, d). `estimate` holds the intercept, then d coefficients.
@@ -38,10 +45,11 @@ class FirthFit:
     def __init__(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         weights = np.ones(len(y)) if weights is None else weights
         used = weights > 0
-        self._y = y[used].astype(float)
+        X, self._y = X if used.all() else X[used], y[used].astype(float)
         self._weights = weights[used] / weights[used].mean()
-        self._columns, self._basis = _whiten(X[used])
-        self._peak, self.converged = self._climb()
+        self._columns, self._basis = _whiten(X)
+        climbs = [self._climb(start) for start in self._starts(X)]
+        self._peak, self.converged = max(climbs, key=lambda climb: climb[0].value)
         self.estimate = self._basis @ self._peak.theta
 
     def corrected_intercept(self) -> float:
@@ -62,34 +70,47 @@ class FirthFit:
         """Where `contrast @ estimate` has the signed root `z` of the penalised likelihood ratio.
 
         z = -1.96 and 1.96 give the ends of a 95% interval; NaN where the search fails. Each step refits
-        the other coefficients and, once they are near their best, moves the contrast by Newton's rule.
+        the other coefficients and, once they are near their best, moves the contrast by Newton's rule,
+        or bisects where that would leave the bracket.
         """
         direction = np.sign(z) * contrast @ self._basis
         outward = self._peak.inverse_curvature @ direction
         point = self._move(self._peak, abs(z) * outward / np.sqrt(direction @ outward))
+        inside, outside = 0.0, np.inf
         for _ in range(MAX_STEPS):
-            outward = point.inverse_curvature @ direction
-            outward /= direction @ outward
-            slope = point.gradient @ outward
-            refit = point.inverse_curvature @ (point.gradient - slope * direction)
+            outward, refit = point.steps(direction)
             gain = point.gradient @ refit / 2
-            if gain > 0.01:
+            root = np.sqrt(2 * max(self._peak.value - point.value - gain, 1e-2))
+            miss = abs(z) - root
+            if gain > np.clip(abs(miss) / 10, 1e-6, 0.01):
                 point = self._move(point, refit, at_least=point.value)
                 continue
-            root = np.sqrt(2 * max(self._peak.value - point.value - gain, TOLERANCE))
             distance = direction @ (point.theta - self._peak.theta)
-            further = np.clip((abs(z) - root) * root / max(-slope, TOLERANCE), -distance / 2, distance)
+            inside, outside = (distance, outside) if miss > 0 else (inside, distance)
+            target = distance + min(miss * root / max(-point.gradient @ outward, TOLERANCE), distance)
+            if not inside <= target <= outside:
+                target = (inside + outside) / 2
             # What the last move leaves is of second order: about 1e-6 standard errors.
-            if gain < 1e-6 and abs(abs(z) - root) < 2e-3:
-                return float(contrast @ self.estimate + np.sign(z) * (distance + further))
-            point = self._move(point, refit + further * outward)
+            if (gain < 1e-6 and abs(miss) < 2e-3) or outside - inside < 1e-6 * distance:
+                return float(contrast @ self.estimate + np.sign(z) * target)
+            point = self._move(point, refit + (target - distance) * outward)
         return np.nan
 
-    def _climb(self) -> tuple[_Point, bool]:
-        rate = (self._weights @ self._y + 0.5) / (len(self._y) + 1)
-        start = np.zeros(len(self._columns))
-        start[0] = np.log(rate / (1 - rate))
-        point = self._evaluate(start)
+    def _starts(self, X: np.ndarray) -> Iterator[_Point]:
+        """Zero, where curvature is greatest and no step overshoots; and the fit with outliers pulled in.
+
+        The penalty rewards keeping a far outlier's risk near 1/2, which makes a false peak near zero.
+        """
+        zero = self._evaluate(np.zeros(len(self._columns)))
+        yield zero
+        low, high = np.quantile(X[:: 1 + len(X) // ROW_BLOCK], [0.1, 0.9], axis=0, method="nearest")
+        reach = np.where(high > low, 3 * (high - low), np.inf)
+        tamed = np.clip(X, low - reach, high + reach)
+        if (tamed != X).any():
+            estimate = FirthFit(tamed, self._y, self._weights).estimate
+            yield self._move(zero, self._columns @ (X @ estimate[1:] + estimate[0]) / len(X))
+
+    def _climb(self, point: _Point) -> tuple[_Point, bool]:
         for _ in range(MAX_STEPS):
             step = point.inverse_curvature @ point.gradient
             if point.gradient @ step < TOLERANCE:
@@ -104,7 +125,7 @@ class FirthFit:
                 trial = self._evaluate(point.theta + step / 2**halvings)
             except np.linalg.LinAlgError:  # So many risks reached 0 or 1 that I is singular.
                 continue
-            if trial.value >= at_least - 1e-13 * abs(at_least):
+            if trial.value >= at_least - 1e-9 * (1 + abs(at_least)):
                 return trial
         return point
 
@@ -113,7 +134,7 @@ class FirthFit:
         odds = np.exp(-np.abs(logits))  # Of the less likely outcome, which keeps the tails accurate.
         variance = odds / (1 + odds) ** 2
         risk = sigmoid(logits)
-        loss = self._weights @ (np.log1p(odds) + np.maximum(logits, 0) - self._y * logits)
+        loss = self._weights @ (np.log1p(odds) + np.maximum(logits * (1 - 2 * self._y), 0))
 
         spread = np.sqrt(self._weights * variance)
         blocks = [slice(start, start + ROW_BLOCK) for start in range(0, len(logits), ROW_BLOCK)]
