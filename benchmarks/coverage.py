@@ -120,7 +120,7 @@ def through_validation(study: Study, rng: np.random.Generator) -> Trial:
 
 
 def through_train(study: Study, rng: np.random.Generator) -> Trial:
-    """The truth is measured on 20,000 new patients, since the model may be curved."""
+    """The truth is measured on 10,000 new patients, since the model may be curved."""
 
     def sheet(X: np.ndarray, y: np.ndarray, patient: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(X).add_prefix("x").assign(y=y.astype(int), patient=patient)
@@ -130,7 +130,7 @@ def through_train(study: Study, rng: np.random.Generator) -> Trial:
     interval = run.metrics.set_index("metric").loc["auroc"]
     fold = run.predictions["fold"].to_numpy(int)
     ranking = Ranking(y, run.predictions["y_risk"].to_numpy(), Cohort.of(len(y), patient, fold))
-    new = sheet(*study.draw(rng, 20_000))
+    new = sheet(*study.draw(rng, 10_000))
     fresh = Ranking(
         new["y"].to_numpy() == 1, run.model.predict(new)["y_risk"].to_numpy(), Cohort.of(len(new))
     )

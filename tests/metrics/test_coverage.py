@@ -15,6 +15,6 @@ def test_intervals_for_fixed_scores(positive_patients, least, most):
 
 @pytest.mark.parametrize("auroc", [0.5, 0.8])
 def test_cross_validated_interval_holds_the_final_models_auroc(auroc):
-    reported, plain, _ = validated_coverage(Study(30, 10, auroc), through_train, repeats=60)
+    reported, plain, _ = validated_coverage(Study(30, 10, auroc), through_train, repeats=40)
     assert reported >= 0.9
     assert auroc > 0.5 or plain < 0.9

@@ -143,16 +143,16 @@ def test_a_saved_model_keeps_its_thresholds_and_patients(sheet, trained, tmp_pat
 
 
 def test_a_model_on_some_of_its_labels_with_a_new_threshold(sheet, trained):
-    run = rarefit.evaluate(sheet.drop(columns="a"), model=trained, threshold=0.4)
+    run = rarefit.evaluate(sheet.drop(columns="a"), model=trained.model, threshold=0.4)
     flagged = trained.model.predict(sheet)["b_risk"] >= 0.4
     assert set(run.metrics["label"]) == {"b"} and "not_evaluated" in checks(run)
     assert values(run)["b", "sensitivity"] == pytest.approx(sk.recall_score(sheet["b"], flagged))
     with pytest.raises(RarefitError, match="none of the model's labels"):
-        rarefit.evaluate(sheet, "sex", model=trained)
+        rarefit.evaluate(sheet, "sex", model=trained.model)
 
 
 def test_a_model_restated_for_a_population_stays_calibrated(sheet, trained):
-    run = rarefit.evaluate(sheet, model=trained, prevalence=0.01)
+    run = rarefit.evaluate(sheet, model=trained.model, prevalence=0.01)
     assert run.predictions["a_risk"].mean() < 0.03
     assert values(run)["a", "observed_over_expected"] == pytest.approx(1, abs=0.25)
 

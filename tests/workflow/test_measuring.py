@@ -160,7 +160,7 @@ def test_multiclass_metrics_match_scikit_learn(classes):
 
 def test_a_class_never_trained_on_counts_as_an_error_and_an_unknown_one_does_not(classes):
     y, predictions = classes[0].copy(), classes[1]
-    y[:100], y[100:200] = -2, -1
+    y[:100], y[100:200] = 3, -1
     measured = measure(list("abc"), y, predictions)
     value = values(measured.metrics)
     assert value["macro", "accuracy"] == pytest.approx((y == predictions.decision).sum() / (N - 100))

@@ -17,7 +17,7 @@ from rarefit.metrics.ranking import Ranking
 SLOPE_PATIENTS = 50
 
 
-def are_probabilities(scores: np.ndarray) -> np.ndarray:
+def are_probabilities(scores: np.ndarray) -> Any:
     """For each column, whether it stays within 0 to 1."""
     return ~((scores < 0) | (scores > 1)).any(axis=0)
 

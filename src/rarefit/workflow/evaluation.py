@@ -11,15 +11,18 @@ from rarefit.errors import RarefitError
 from rarefit.progress import Progress, Say, quiet, silent
 from rarefit.sheets import SheetOptions, Source
 from rarefit.workflow import provenance
+from rarefit.workflow.describing import describe
 from rarefit.workflow.measuring import Predictions, measure
 from rarefit.workflow.model import Model, load
 from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.output import check_folder
 from rarefit.workflow.predictions import prediction_table
-from rarefit.workflow.reporting import facts
+from rarefit.workflow.reporting import evaluation_report
 from rarefit.workflow.run import Run, measured_tables
 from rarefit.workflow.scored import Scored, from_columns, from_model
 from rarefit.workflow.trained import subgroups_of
+
+SavedModel = str | Path | Model
 
 _OPTIONS = {
     *SheetOptions.model_fields.keys() - {"features", "categorical"},
@@ -33,7 +36,7 @@ def evaluate(
     labels: Any = None,
     *,
     scores: str | None = None,
-    model: str | Path | Model | Run | None = None,
+    model: SavedModel | None = None,
     out: str | Path | None = None,
     force: bool = False,
     progress: Progress = silent,
@@ -51,16 +54,13 @@ def evaluate(
         raise RarefitError(f"{min(unused)!r} is an option of train, and evaluate fits nothing. Leave it out.")
     if out is not None:
         check_folder(out, force)
-    scored, scored_by = _score(
-        data, scores, model.model if isinstance(model, Run) else model, options, progress
-    )
+    scored = _score(data, scores, model, options, progress)
     for line in scored.study.describe():
         say(line)
     given = {"scores": scores, "model": model, **options.to_record(only_given=True)}
+    command = provenance.command_line("evaluate", scored.cases.sheet.source, given)
     progress("Measuring", 0, 1)
-    run = _to_run(
-        scored, options, provenance.command_line("evaluate", scored.cases.sheet.source, given), scored_by
-    )
+    run = _to_run(scored, options, command, _in_words(scores, model))
     progress("Measuring", 1, 1)
     if out is not None:
         run.save(out, force)
@@ -68,19 +68,19 @@ def evaluate(
 
 
 def _score(
-    data: Source,
-    scores: str | None,
-    model: str | Path | Model | None,
-    options: TrainOptions,
-    progress: Progress,
-) -> tuple[Scored, str]:
-    """The scored rows, and words for what scored them."""
+    data: Source, scores: str | None, model: SavedModel | None, options: TrainOptions, progress: Progress
+) -> Scored:
     if scores is not None and model is None:
-        return from_columns(data, scores, options), f"the scores in {scores}"
+        return from_columns(data, scores, options)
     if model is not None and scores is None:
-        name = "a rarefit model" if isinstance(model, Model) else f"the model in {provenance.name_of(model)}"
-        return from_model(data, load(model), options, progress), name
+        return from_model(data, load(model), options, progress)
     raise RarefitError("Say what to evaluate: either --scores '{label}_pred' or --model RUN, and not both.")
+
+
+def _in_words(scores: str | None, model: SavedModel | None) -> str:
+    if scores is not None:
+        return f"the scores in {scores}"
+    return "a rarefit model" if isinstance(model, Model) else f"the model in {provenance.name_of(model)}"
 
 
 def _to_run(scored: Scored, options: TrainOptions, command: str, scored_by: str) -> Run:
@@ -97,28 +97,9 @@ def _to_run(scored: Scored, options: TrainOptions, command: str, scored_by: str)
         seed=options.seed,
     )
     by_split, notes, labels = {"test": measured}, [*study.notes, *measured.notes], count_labels(cases, scheme)
-    rows = prediction_table(
-        scheme, study.keys(scored.cases), np.where(usable, "test", "excluded"), predictions
-    )
-    told = facts.Study(
-        task=scheme.task,
-        cohort=facts.Cohort(cases.sheet.source, len(cases), cases.n_patients),
-        labels=labels,
-        notes=notes,
-        command=command,
-        versions=provenance.versions(),
-        group=study.group_column,
-        outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
-        positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
-        measured=by_split,
-        threshold_rule=scored.rule,
-        population=scored.population,
-    )
+    split = np.where(usable, "test", "excluded")
+    rows = prediction_table(scheme, study.keys(scored.cases), split, predictions)
+    results = {"measured": by_split, "threshold_rule": scored.rule, "population": scored.population}
+    facts = describe(study, cases, labels, notes, command, **results)
     tables = measured_tables(by_split) | {"predictions": rows, "labels": labels}
-    return Run(tables, notes, partial(_draw, told, scored_by), measured=by_split)
-
-
-def _draw(study: facts.Study, scored_by: str) -> dict[str, str]:
-    from rarefit.workflow.reporting import evaluation_report  # Drawing is slow to import.
-
-    return evaluation_report(study, scored_by)
+    return Run(tables, notes, partial(evaluation_report, facts, scored_by), measured=by_split)

@@ -130,9 +130,7 @@ def _score_columns(sheet: Sheet, pattern: str, scheme: LabelScheme) -> list[Colu
         )
     names = [sheet.name_of(pattern.replace(_PLACEHOLDER, name), "--scores") for name in scheme.names]
     if both := [name for name in names if name in scheme.columns]:
-        raise RarefitError(
-            f"--scores {pattern!r} names the label column {both[0]!r}. Name the scores' column."
-        )
+        raise RarefitError(f"--scores {pattern!r} names the label column {both[0]!r}. Name the scores.")
     return [sheet[name] for name in names]
 
 
@@ -153,8 +151,8 @@ def _read_scores(column: Column) -> np.ndarray:
     numbers = column.numbers
     if word := next(iter(numbers.words), None):
         raise RarefitError(
-            f"{column.origin.source}: the score column {column.name!r} holds {word!r} ({column.place(word)}), "
-            "which is not a finite number. Correct it, or leave the cell empty."
+            f"{column.origin.source}: {column.name!r} holds {word!r} ({column.place(word)}), "
+            "but a score is a finite number. Correct it, or leave the cell empty."
         )
     return numbers.values / 100 if numbers.unit == "%" else numbers.values
 

@@ -16,7 +16,6 @@ from rarefit.metrics.scoring import ScoredLabel
 from rarefit.workflow.measuring.records import Predictions
 
 MACRO = "macro"
-_UNKNOWN_CLASS = -1
 
 Estimates = dict[str, Estimate]
 Results = list[tuple[str, Estimates]]
@@ -55,7 +54,7 @@ class Outcomes:
 
     def _column(self, j: int) -> np.ndarray:
         if self.multiclass:
-            return np.where(self.targets == _UNKNOWN_CLASS, np.nan, self.targets == j)
+            return np.where(self.targets < 0, np.nan, self.targets == j)
         return self.targets[:, j]
 
     def scored(self, predictions: Predictions, j: int) -> ScoredLabel:
@@ -94,7 +93,7 @@ class Outcomes:
         return [*results, (MACRO, macro)]
 
     def _whole_model(self, by_label: list[Estimates], predictions: Predictions) -> Estimates:
-        rows = np.flatnonzero(self.targets != _UNKNOWN_CLASS)
+        rows = np.flatnonzero(self.targets >= 0)
         y, cohort, z = self.targets[rows], self.cohort.take(rows), float(np.median(self.z))
         recalls = [each.get("sensitivity", Estimate()) for each in compress(by_label, self.validated)]
         return {

@@ -1,8 +1,8 @@
 """Measuring one split, and laying the results out as tables."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from rarefit.metrics.scoring import are_probabilities
 from rarefit.workflow.measuring.caveats import caveats
 from rarefit.workflow.measuring.comparison import compare
 from rarefit.workflow.measuring.counts import SIZE_COLUMNS, flag_counts, sizes
-from rarefit.workflow.measuring.outcomes import Outcomes, Results
+from rarefit.workflow.measuring.outcomes import Estimates, Outcomes, Results
 from rarefit.workflow.measuring.records import CrossValidation, Measured, Predictions
 
 LABEL_METRICS = (
@@ -58,8 +58,8 @@ def measure(
 ) -> Measured:
     """Measure one split: "cv" with `cv`, otherwise "test".
 
-    `targets` is (rows, labels) of 1, 0 or NaN, or (rows,) class indices, with -1 for unknown and -2 for
-    a class never trained on, which counts as an error. `groups` are integer patient codes. `thresholds`
+    `targets` is (rows, labels) of 1, 0 or NaN, or (rows,) class indices, with -1 for unknown. A class
+    beyond `names` was never trained on, and is an error. `groups` are integer patient codes. `thresholds`
     are the final model's, on the scale of the risks. Labels not `validated` stay out of `macro`.
     `population` maps a label to the prevalence that its risks assume. Each of the `variants` is
     compared with the first.
@@ -75,34 +75,44 @@ def measure(
         z=[Z] * n_labels,
         cross_validated=cv is not None,
     )
-    by_label, counts, curves, z = [], [], {}, []
-    for j, name in enumerate(names):  # One label's rows are held at a time.
-        label = outcomes.scored(predictions, j)
-        if cv:
-            label = replace(label, z=label.ranking.widened_z(cv.n_features))
-        threshold = math.nan if thresholds is None else float(thresholds[j])
-        by_label.append(outcomes.estimates(label, j) | {"threshold": Estimate(threshold)})
-        curves[name] = label.curves(threshold) if outcomes.reports(j) else {}
-        in_macro = outcomes.in_macro(by_label[j], j)
-        counts.append({"label": name, **sizes(label), "in_macro": in_macro, **flag_counts(label, threshold)})
-        z.append(label.z)
-    outcomes = replace(outcomes, z=z)
-    metrics = pd.DataFrame(
-        _metric_rows(split, outcomes.results(by_label, predictions)), columns=_METRIC_COLUMNS
-    )
+    thresholds = np.full(n_labels, np.nan) if thresholds is None else thresholds
+    labels = [_measure_label(outcomes, predictions, j, float(thresholds[j]), cv) for j in range(n_labels)]
+    outcomes, by_label = replace(outcomes, z=[one.z for one in labels]), [one.estimates for one in labels]
+    results, counts = outcomes.results(by_label, predictions), pd.DataFrame([one.counts for one in labels])
     by_subgroup, subgroup_sizes = _by_subgroup(outcomes, predictions, subgroups or {}, cv)
-    count_table = pd.DataFrame(counts)
+    curves = {name: one.curves for name, one in zip(names, labels, strict=True)}
     return Measured(
         split,
-        metrics,
+        metrics=pd.DataFrame(_metric_rows(split, results), columns=_METRIC_COLUMNS),
         comparison=_stacked("variant", split, compare(outcomes, variants or {})),
         subgroups=_stacked("subgroup", split, by_subgroup),
         subgroup_counts=pd.DataFrame(subgroup_sizes, columns=["subgroup", "label", *SIZE_COLUMNS]),
-        counts=count_table,
+        counts=counts,
         confusion=outcomes.confusion(predictions),
-        notes=caveats(outcomes, count_table, by_label),
+        notes=caveats(outcomes, counts, by_label),
         **{table: _curve_table(table, curves) for table in _CURVE_COLUMNS},
     )
+
+
+class _LabelSummary(NamedTuple):
+    """All that is kept of a label, so that one label's rows are held at a time."""
+
+    estimates: Estimates
+    counts: dict[str, object]
+    curves: dict[str, Columns]
+    z: float
+
+
+def _measure_label(
+    outcomes: Outcomes, predictions: Predictions, j: int, threshold: float, cv: CrossValidation | None
+) -> _LabelSummary:
+    label = outcomes.scored(predictions, j)
+    if cv:
+        label = replace(label, z=label.ranking.widened_z(cv.n_features))
+    estimates = outcomes.estimates(label, j) | {"threshold": Estimate(threshold)}
+    counts = {"label": outcomes.names[j], **sizes(label), "in_macro": outcomes.in_macro(estimates, j)}
+    curves = label.curves(threshold) if outcomes.reports(j) else {}
+    return _LabelSummary(estimates, counts | flag_counts(label, threshold), curves, label.z)
 
 
 def _by_subgroup(
