@@ -26,7 +26,7 @@ def fit_learners(
     names = _argument_names(estimator)
     if weight is not None and "sample_weight" not in names:
         raise RarefitError(
-            f"{type(estimator).__name__} takes no sample_weight, so neither sample nor class weights can reach it."
+            f"{type(estimator).__name__} takes no sample_weight, so no sample or class weight can reach it."
         )
     given = {"sample_weight": weight, "groups": groups}
     learners = []

@@ -163,7 +163,11 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
                 Decoder(None, sizes), partial(fits.held_out, 0), strata, fits.plan, 0, weight
             )
             # The offsets are expected to undo what the class weights did to the classes' sizes.
-            undone = np.log(sizes / (fits.design.positives[:, 0] + 1e-12)) if self.class_weight else None
+            undone = (
+                np.log(sizes / (fits.design.sides(Problems.grid(fits.plan.train, 1))[0] + 1e-12))
+                if self.class_weight
+                else None
+            )
             temperature, offset = calibrate_classes(evidence, undone)
             return offset, np.full(len(offset), 1 / temperature)
         rows, logits = fits.held_out(0)

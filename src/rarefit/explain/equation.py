@@ -9,7 +9,7 @@ from rarefit.encoding import CategoryColumn, Encoder, NumberColumn, Term
 from rarefit.encoding.terms import MISSING_LEVEL, OTHER_LEVEL
 from rarefit.explain.fits import comparison
 from rarefit.explain.layout import Layout
-from rarefit.validation.decoding import Decoder, _is_one_vs_rest
+from rarefit.validation.decoding import Decoder, scoring_rule
 from rarefit.validation.results import ClassModel, LabelModels
 
 LEGEND = "# A name in quotes is that column's value. [...] is 1 where it holds, and 0 elsewhere."
@@ -135,14 +135,3 @@ def _from(column: str, origin: float) -> str:
 
 def _quote(text: str | None) -> str:
     return json.dumps(text, ensure_ascii=False)
-
-
-def scoring_rule(code: np.ndarray | None) -> str:
-    if code is None:
-        return "softmax"
-    if (np.abs(code).sum(axis=0) == 2).all():
-        return "pairs"
-    if _is_one_vs_rest(code):
-        return "one-vs-rest"
-    steps = np.where((code > 0).sum(axis=1)[:, None] > np.arange(len(code) - 1), 1, -1)
-    return "cumulative" if np.array_equal(code, steps) else "loss"

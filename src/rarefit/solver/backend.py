@@ -11,6 +11,7 @@ from scipy import sparse
 from rarefit.errors import RarefitError
 
 _CELLS_WORTH_A_GPU = 10**7
+_SMALL_PRODUCT = 10**6  # multiplications
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,48 @@ def dense(matrix: Any) -> Any:
 
 def forward(X: Any, coef: Any) -> Any:
     """(problems, rows) margins. Rows run along the last axis, where elementwise loops are fastest."""
-    return np.ascontiguousarray((X @ coef.T).T) if sparse.issparse(X) else coef @ X.T
+    if sparse.issparse(X):
+        return np.ascontiguousarray((X @ coef.T).T)
+    if not (tiles := _tiles(X, len(coef))).size:
+        return coef @ X.T
+    margins, whole = np.empty((len(coef), len(X)), dtype=X.dtype), tiles.shape[0] * tiles.shape[1]
+    margins[:, :whole] = (tiles @ np.ascontiguousarray(coef.T)).reshape(whole, -1).T
+    margins[:, whole:] = coef @ X[whole:].T
+    return margins
+
+
+def backward(X: Any, residuals: Any) -> Any:
+    """residuals @ X: the (problems, columns) gradient."""
+    if not (tiles := _tiles(X, len(residuals))).size:
+        return residuals @ X
+    whole = tiles.shape[0] * tiles.shape[1]
+    by_tile = residuals[:, :whole].reshape(len(residuals), len(tiles), -1).transpose(1, 0, 2)
+    return (by_tile @ tiles).sum(axis=0) + residuals[:, whole:] @ X[whole:]
+
+
+def _tiles(X: Any, n_problems: int) -> NDArray:
+    """X's rows as a stack of short tiles, where that pays.
+
+    With few problems, BLAS spends most of a product repacking X, but it multiplies small matrices in place.
+    """
+    height = _SMALL_PRODUCT // (n_problems * X.shape[1]) // 16 * 16
+    if not isinstance(X, np.ndarray) or n_problems == 1 or height < 32:
+        return np.empty(0)
+    return X[: len(X) // height * height].reshape(-1, height, X.shape[1])
 
 
 def gram(X: Any, root_weight: Any) -> Any:
     """Xᵀ diag(root_weight²) X, dense."""
     scaled = X * root_weight[:, None]
     return dense(scaled.T @ scaled)
+
+
+def pair_products(rows: Any, offset: int, backend: Backend) -> Any:
+    """rows[..., j, :] * rows[..., k, :] for k >= j + offset, in the order of `np.triu_indices`."""
+    n = rows.shape[-2] - offset
+    shape = (*rows.shape[:-2], n * (n + 1) // 2, rows.shape[-1])
+    products, start = backend.xp.empty(shape, dtype=rows.dtype, device=rows.device), 0
+    for j in range(n):
+        out = products[..., start : (start := start + n - j), :]
+        backend.xp.multiply(rows[..., j + offset :, :], rows[..., j : j + 1, :], out=out)
+    return products

@@ -11,9 +11,11 @@ from scipy import sparse
 from rarefit.solver.backend import Backend, all_sparse, dense
 from rarefit.solver.problems import Outcomes, Problems
 
+NARROW = 96  # Up to this width, blocks are stored by column, where products and sums run faster.
 _BLOCK_BYTES = 2**21
+_WORK_WORTH_A_BLOCK = 2 * 10**6
 _FEWEST_ROWS = 192
-_MOST_ROWS = 4096
+_MOST_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,20 @@ class Source:
         if all_sparse(self.parts):
             pieces = [sparse.csr_array(piece) for piece in (*pieces, np.ones((len(rows), 1)))]
             return sparse.hstack(pieces, format="csr", dtype=self.backend.dtype)
-        X = np.empty((len(rows), len(self.shift) + 1), dtype=self.backend.dtype)
+        width = len(self.shift) + 1
+        X = np.empty((len(rows), width), self.backend.dtype, order="F" if width <= NARROW else "C")
         X[:, -1] = 1
         start = 0
         for piece in pieces:
             columns = slice(start, start := start + piece.shape[1])
             shift = self.shift[columns].astype(np.result_type(piece.dtype, X.dtype))
-            np.subtract(dense(piece), shift, out=X[:, columns], casting="same_kind")
+            np.subtract(
+                dense(piece),
+                shift,
+                out=X[:, columns],
+                casting="same_kind",
+                order="F" if X.flags.f_contiguous else "K",
+            )
         return self.backend.put(X)
 
     def block_rows(self) -> int:
@@ -82,18 +91,29 @@ class Block:
         return at, Problems(self._target_row[own.target], self._subset_row[own.subset], own.w_pos, own.w_neg)
 
 
-def cut_rows(source: Source, outcomes: Outcomes, span: int) -> list[NDArray]:
-    """The rows of each block. Within each `span` of rows they are sorted by cell, so most blocks are pure."""
+def cut_rows(source: Source, outcomes: Outcomes, span: int, n_shards: int = 1) -> list[NDArray]:
+    """The rows of each block. Within each `span`, rows that sit out of the same problems go together."""
     used = np.arange(len(outcomes.cell)) if outcomes.weight is None else outcomes.weight.nonzero()[0]
-    key = used // span * outcomes.subsets.shape[1] + outcomes.cell[used]
-    order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
-    cuts = [0]
-    for change in np.flatnonzero(np.diff(key[order])) + 1:
-        if min(change - cuts[-1], len(used) - change) >= _FEWEST_ROWS:
-            cuts.append(change)
-    size = source.block_rows()
-    runs = [used[order[start:stop]] for start, stop in pairwise([*cuts, len(used)]) if stop > start]
-    return [rows for run in runs for rows in np.array_split(run, -(-len(run) // size))]
+    cuts, company = [0], outcomes.company()
+    if company.any():
+        key = used // span * (company.max() + 1) + company[used]
+        order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
+        used, fewest = (
+            used[order],
+            max(_FEWEST_ROWS // 2, _WORK_WORTH_A_BLOCK // outcomes.work(len(source.shift))),
+        )
+        for change in np.flatnonzero(np.diff(key[order])) + 1:
+            if min(change - cuts[-1], len(used) - change) >= fewest:
+                cuts.append(change)
+    runs = [used[start:stop] for start, stop in pairwise([*cuts, len(used)]) if stop > start]
+    # So that shards get equal shares, they divide the pieces of each run, unless runs are many.
+    share, size = n_shards if len(runs) < 3 * n_shards else 1, source.block_rows()
+    return [
+        rows
+        for run in runs
+        for rows in np.array_split(run, -(-len(run) // size // share) * share)
+        if len(rows)
+    ]
 
 
 def choose_shift(parts: list[Any], weight: NDArray | None) -> NDArray:

@@ -17,11 +17,11 @@ from rarefit.solver import passes
 from rarefit.solver.backend import Backend
 from rarefit.solver.blocks import choose_shift
 from rarefit.solver.objectives import Logistic, Objective, Softmax
-from rarefit.solver.problems import Outcomes, Problems
+from rarefit.solver.preconditioners import Preconditioner, choose_preconditioner
+from rarefit.solver.problems import Outcomes, Problems, balancing_weights
 from rarefit.solver.shards import Shards, open_shards
-from rarefit.solver.spectrum import Spectrum, estimate_spectrum
 
-_CELLS_WORTH_COMPILING = 10**5
+_CELLS_WORTH_COMPILING = 2 * 10**4
 
 
 @contextmanager
@@ -53,33 +53,27 @@ class Design:
         shape = (len(outcomes.signs), len(outcomes.subsets))
         self.n_targets = 1 if outcomes.softmax else shape[0]
         compiled = backend.device is None and self.n_rows * shape[0] * shape[1] >= _CELLS_WORTH_COMPILING
-        self.objective: Objective = Softmax(shape[0]) if outcomes.softmax else Logistic(compiled)
+        self.objective: Objective = Softmax(shape[0], compiled) if outcomes.softmax else Logistic(compiled)
 
-        sums, squares, other, sides = self._sum(passes.survey, shape, self.width, standardize)
+        sums, squares, other, self._sides = self._sum(passes.survey, shape, self.width, standardize)
         if not np.isfinite(squares).all():
             column = np.isfinite(squares).argmin()
             raise RarefitError(f"Input X contains NaN, infinity or a value too large, in column {column}.")
-        self.positives, self.negatives = sides
         self.total_weight = sums[-1]
         mean, squares = sums / sums[-1], squares / sums[-1]
         varies = squares - mean**2 > 8 * np.finfo(self.dtype).eps * squares
         variance = np.where(varies, squares - mean**2, 1)
         # A constant column gets a factor of 0, and so a coefficient of exactly 0.
         self._factor = varies / np.sqrt(
-            np.where((other > 0) | (standardize & (np.append(shift, 0) != 0)), variance, 1)
+            np.where(standardize & (other + abs(np.append(shift, 0)) > 0), variance, 1)
         )
         self._factor[-1] = 1
         self.mean, self.variance = (mean * self._factor)[:-1], (variance * self._factor**2)[:-1]
-        # An eigendecomposition cannot resolve columns whose variances lie this far apart.
-        spread = self.variance[self.variance > 0]
-        self.badly_scaled = spread.min(initial=np.inf) < 100 * np.finfo(self.dtype).eps * spread.max(
-            initial=0
-        )
 
     @cached_property
-    def spectrum(self) -> Spectrum:
+    def preconditioner(self) -> Preconditioner:
         n_fits = self.n_targets * self.objective.n_outputs * len(self.outcomes.subsets)
-        return estimate_spectrum(
+        return choose_preconditioner(
             self._covariance, self.variance, self.n_rows, self.entries, n_fits, self.dtype
         )
 
@@ -102,7 +96,7 @@ class Design:
         return self.objective.assemble((packed * (self._factor[first] * self._factor[second]))[..., place])
 
     def margins(self, subset: int, theta: NDArray, read: Callable[[NDArray], Any] = np.asarray) -> list[Any]:
-        """Block by block, the rows of `subset` and read(their margins), which are (rows, problems * outputs)."""
+        """For each block, the rows of `subset` and read(their (rows, problems * outputs) margins)."""
         coef = self._raw(theta).reshape(-1, self.width)
         return [block for shard in self._shards.map(passes.margins_of, subset, coef, read) for block in shard]
 
@@ -111,17 +105,15 @@ class Design:
         flat = (theta * self._factor).reshape(-1, self.width)
         return flat[:, :-1], flat[:, -1] - flat[:, :-1] @ self._shift
 
+    def sides(self, problems: Problems) -> NDArray:
+        """Each problem's total weight on its positives and negatives, or on each class."""
+        if self.outcomes.softmax:
+            return self._sides[0][:, problems.subset].T
+        return (self._sides[:, problems.target, problems.subset] * [problems.w_pos, problems.w_neg]).T
+
     def balanced(self, problems: Problems) -> Problems:
-        """The problems with both sides given the same weight, and the total weight as it was."""
-        positives, negatives = (
-            side[problems.target, problems.subset] for side in (self.positives, self.negatives)
-        )
-        half = (positives + negatives) / 2
-        both = (positives > 0) & (negatives > 0)
-        w_pos, w_neg = (
-            np.divide(half, side, out=np.ones_like(half), where=both) for side in (positives, negatives)
-        )
-        return Problems(problems.target, problems.subset, w_pos, w_neg)
+        """Unweighted binary problems, with both sides given the same weight."""
+        return Problems(problems.target, problems.subset, *balancing_weights(self.sides(problems)).T)
 
     def _covariance(self, stride: int, probes: NDArray | None) -> NDArray:
         """The scaled columns' covariance over every `stride`-th row, or `probes` times it."""

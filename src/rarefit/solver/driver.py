@@ -66,20 +66,14 @@ class Solver:
 
     def _precision(self, C: NDArray) -> float:
         if self.design.dtype == np.float32:
-            return 1e-7
+            return 5e-7
         return 1e-15 if self.design.entries <= 10**5 or np.isinf(C).any() else 1e-10
 
 
 def _base_rates(design: Design, problems: Problems) -> tuple[NDArray, NDArray]:
     """Each problem's best constant model, and whether it has both sides and so anything more to learn."""
     theta = np.zeros((len(problems), design.objective.n_outputs, design.width))
-    if design.outcomes.softmax:
-        sides = design.positives[:, problems.subset].T
-    else:
-        at = (problems.target, problems.subset)
-        sides = np.column_stack(
-            [design.positives[at] * problems.w_pos, design.negatives[at] * problems.w_neg]
-        )
+    sides = design.sides(problems)
     # A side that was never seen counts as half a row, which keeps its risk small but finite.
     half_row = sides.sum(axis=1, keepdims=True) / (2 * design.n_rows) + 1e-300
     logs = np.log(np.where(sides > 0, sides, half_row))
@@ -99,19 +93,20 @@ class _Descent:
         self._loss = np.full(len(theta), np.nan)
         self._gradient, self._curvature = np.zeros_like(self._theta), np.zeros(theta.shape[:2])
         self._penalised = np.tile(np.arange(design.width) < design.width - 1, theta.shape[1]).astype(float)
+        self._weight = design.sides(problems).sum(axis=1)
         self._rounding = 8 * np.finfo(design.dtype).eps
 
     def aim(self, slots: NDArray, C: NDArray) -> NDArray:
-        return self._rule.aim(self._point(slots, C)).reshape(-1, *self._shape)
+        return self._aim(self._point(slots, C)).reshape(-1, *self._shape)
 
     def run(self, slots: NDArray, C: NDArray, tol: float) -> tuple[NDArray, NDArray]:
         solution, converged = self._theta[slots], np.zeros(len(slots), dtype=bool)
         live, length, age = np.arange(len(slots)), np.ones(len(slots)), np.zeros(len(slots))
-        floor = _SEPARATED * self._weight(slots)
+        floor = _SEPARATED * self._weight[slots]
         for _ in range(MAX_PASSES):
             self._refresh(slots[live], age, live)
             point = self._point(slots[live], C[live])
-            target = self._rule.aim(point)
+            target = self._aim(point)
             objective = self._loss[point.slots] + _penalty(point, point.theta)
             promised = _promised(point, target)
 
@@ -130,6 +125,14 @@ class _Descent:
             age[live] += 1
         return solution.reshape(-1, *self._shape), converged
 
+    def _aim(self, point: Point) -> NDArray:
+        target = self._rule.aim(point)
+        if self._design.outcomes.softmax:
+            # Moving every class alike leaves the loss as it is. Unless an l1 penalty cares, centre them.
+            by_class = target.reshape(-1, *self._shape)[..., -1 if self._l1_ratio else slice(None)]
+            by_class -= by_class.mean(axis=1, keepdims=True)
+        return target
+
     def _try(
         self, point: Point, target: NDArray, length: NDArray, objective: NDArray, promised: NDArray
     ) -> NDArray:
@@ -138,9 +141,10 @@ class _Descent:
         trial = point.theta + step
         loss, curvature, gradient = self._evaluate(point.slots, trial)
         rise = loss + _penalty(point, trial) - objective
-        lower = rise <= self._rounding * objective - 1e-4 * length * np.abs(promised)
+        noise = self._rounding * (objective + self._weight[point.slots] / 20)
+        lower = rise <= noise - 1e-4 * length * np.abs(promised)
         # A wild step measured the curvature somewhere far away.
-        sane = rise <= 4 * length * np.abs(promised) + self._rounding * objective
+        sane = rise <= 4 * length * np.abs(promised) + noise
         self._rule.learn(point.slots[sane], step[sane], (gradient - point.gradient)[sane])
         moved = point.slots[lower]
         self._theta[moved], self._loss[moved] = trial[lower], loss[lower]
@@ -154,8 +158,6 @@ class _Descent:
             return
         patience = 2 + design.width * np.sqrt(self._shape[0]) / 8
         due = age[live] >= patience
-        if design.badly_scaled:
-            due |= ~self._rule.exact[slots]
         if due.any():
             theta = self._theta[slots[due]].reshape(-1, *self._shape)
             self._rule.refresh(slots[due], design.hessians(self._problems[slots[due]], theta))
@@ -173,10 +175,6 @@ class _Descent:
             self._problems[slots], theta.reshape(-1, *self._shape)
         )
         return loss, np.maximum(curvature, 1e-12 * loss[:, None] + 1e-30), gradient.reshape(theta.shape)
-
-    def _weight(self, slots: NDArray) -> NDArray:
-        at = (self._problems.target[slots], self._problems.subset[slots])
-        return self._design.positives[at] + self._design.negatives[at]
 
 
 def _penalty(point: Point, theta: NDArray) -> NDArray:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.solver.backend import forward, gram
-from rarefit.solver.blocks import Block
+from rarefit.solver.backend import backward, forward, gram, pair_products
+from rarefit.solver.blocks import NARROW, Block
 from rarefit.solver.objectives import Objective
 from rarefit.solver.problems import Problems
 
@@ -57,11 +57,11 @@ def evaluate(
     loss, curvature = np.zeros(len(coef)), np.zeros(coef.shape[:2])
     gradient = np.zeros_like(coef) if with_gradient else np.zeros(0)
     for block, X, at, own, margins in _margins(blocks, problems, coef):
-        block_loss, residuals, block_curvature = objective.residuals(margins, block, own)
+        block_loss, residuals, block_curvature = objective.sweep(margins, block, own)
         loss[at] += block_loss
         if with_gradient:
             curvature[at] += block_curvature.reshape(len(own), -1)
-            gradient[at] += block.backend.get(residuals @ X).reshape(len(own), *coef.shape[1:])
+            gradient[at] += block.backend.get(backward(X, residuals)).reshape(len(own), *coef.shape[1:])
     return loss, curvature, gradient
 
 
@@ -73,13 +73,15 @@ def hessians(blocks: list[Block], objective: Objective, problems: Problems, coef
     for block, X, at, own, margins in _margins(blocks, problems, coef):
         xp, get = block.backend.xp, block.backend.get
         curvatures = objective.curvatures(margins, block, own)
-        if len(curvatures) * 4 < X.shape[1] or sparse.issparse(X):
+        if len(curvatures) * 4 < X.shape[1] or X.shape[1] > NARROW or sparse.issparse(X):
             grams = np.stack([get(gram(X, root))[first, second] for root in xp.sqrt(curvatures)])
         else:
             # With many problems, the columns' products are made once and serve them all.
-            columns = block.backend.put(np.ascontiguousarray(get(X).T))
-            products = [(curvatures @ (columns[j:] * columns[j]).T) for j in range(len(columns))]
-            grams = get(xp.concat(products, axis=1))
+            height = max(64, _CELLS_AT_ONCE // len(first))
+            strips = (slice(start, start + height) for start in range(0, len(X), height))
+            grams = get(
+                sum(curvatures[:, rows] @ pair_products(X[rows].T, 0, block.backend).T for rows in strips)
+            )
         packed[at] += grams.reshape(len(own), n_pairs, -1)
     return (packed,)
 

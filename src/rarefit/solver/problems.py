@@ -21,6 +21,17 @@ class Outcomes:
     classes: NDArray | None = None  # (rows,)
     softmax: bool = False  # The targets are the classes, one against the rest, and form one problem.
 
+    def company(self) -> NDArray:
+        """A number for each row, the same for rows that sit out of the same subsets and code columns."""
+        company = _same_columns(self.subsets != 0)[self.cell]
+        if self.classes is not None:
+            company += _same_columns(self.signs != 0)[self.classes] * (company.max() + 1)
+        return company
+
+    def work(self, width: int) -> int:
+        """About how many multiplications a pass over one row takes, with every problem in it."""
+        return (width + 24) * len(self.signs) * (len(self.subsets) // 2 + 1)
+
     def row_weights(self, subset: int) -> NDArray:
         return self.subsets[subset, self.cell] * (1 if self.weight is None else self.weight)
 
@@ -32,6 +43,11 @@ class Outcomes:
             weight=None if self.weight is None else self.weight[rows],
             classes=None if self.classes is None else self.classes[rows],
         )
+
+
+def _same_columns(matrix: NDArray) -> NDArray:
+    numbers: dict[bytes, int] = {}
+    return np.array([numbers.setdefault(column.tobytes(), len(numbers)) for column in matrix.T])
 
 
 @dataclass(frozen=True)
@@ -54,3 +70,9 @@ class Problems:
 
     def __getitem__(self, which: NDArray | slice) -> "Problems":
         return Problems(self.target[which], self.subset[which], self.w_pos[which], self.w_neg[which])
+
+
+def balancing_weights(sizes: NDArray) -> NDArray:
+    """Weights that give each class along the last axis the same total, and keep the grand total."""
+    share = sizes.sum(axis=-1, keepdims=True) / np.maximum((sizes > 0).sum(axis=-1, keepdims=True), 1)
+    return np.divide(share, sizes, out=np.ones(sizes.shape), where=sizes > 0)

@@ -1,6 +1,7 @@
 """Shards: lists of row blocks, each worked through by one thread or one Dask task."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ from rarefit.solver.backend import Backend, all_sparse, is_dask
 from rarefit.solver.blocks import Block, Source, cut_rows
 from rarefit.solver.problems import Outcomes
 
-_CELLS_WORTH_A_THREAD = 2**17
+_WORK_WORTH_A_THREAD = 10**7
+_SECONDS_WORTH_A_THREAD = 1.5e-4  # for each block
 
 
 class Shards(Protocol):
@@ -57,31 +59,37 @@ class _OnThreads:
         pool: ThreadPoolExecutor,
         n_threads: int,
     ) -> None:
-        n_rows, cells = len(outcomes.cell), sum(part.size for part in parts)
-        work = cells + n_rows * len(outcomes.signs) * len(outcomes.subsets) * 4
-        self._pool, self._n_threads = pool, n_threads if work >= _CELLS_WORTH_A_THREAD else 1
+        n_rows = len(outcomes.cell)
+        width = sum(part.size for part in parts) // n_rows
+        busy = n_rows * (outcomes.work(width) + 4 * width) >= _WORK_WORTH_A_THREAD
+        self._pool, self._n_threads = pool, n_threads if busy and backend.device is None else 1
+        self._block_seconds: dict[Callable[..., Any], float] = {}
         self._shards = self._build(parts, shift, backend, outcomes)
 
     def _build(self, parts: list[Any], shift: NDArray, backend: Backend, outcomes: Outcomes) -> list[Any]:
-        n_rows = len(outcomes.cell)
-        size = sum(part.size for part in parts) * backend.dtype.itemsize
+        n_rows, size = len(outcomes.cell), sum(part.size for part in parts) * backend.dtype.itemsize
         fits = size <= memory_budget() and not any(isinstance(part, np.memmap) for part in parts)
         source = Source(parts, shift, backend, keep=fits or all_sparse(parts) or backend.device is not None)
-        rows = cut_rows(
-            source, outcomes, max(1, n_rows * memory_budget() // max(size, 1) // (1 if fits else 4))
-        )
-        n_shards = 1 if backend.device else min(self._n_threads, len(rows))
-        return self._each(
-            lambda k: [Block(source, outcomes, own) for own in rows[k::n_shards]], range(n_shards)
-        )
+        # Rows are regrouped only within spans that the system's file cache can hold.
+        span = n_rows if source.keep else max(1, n_rows * memory_budget() // (4 * size))
+        rows = cut_rows(source, outcomes, span, self._n_threads)
+        shares = [rows[k :: self._n_threads] for k in range(min(self._n_threads, len(rows)))]
+        return self._each(lambda share: [Block(source, outcomes, own) for own in share], shares)
 
     def map(self, job: Callable[..., Any], *args: Any) -> list[Any]:
-        return self._each(lambda blocks: job(blocks, *args), self._shards)
+        # Threads only lose on brief steps, as they wait for the interpreter's lock. The sums are the same.
+        started, brief = time.thread_time(), self._block_seconds.get(job, 1) < _SECONDS_WORTH_A_THREAD
+        if brief:
+            results = [job(blocks, *args) for blocks in self._shards]
+        else:
+            results = self._each(lambda blocks: job(blocks, *args), self._shards)
+        n_blocks = sum(map(len, self._shards if brief else self._shards[:1]))
+        self._block_seconds[job] = (time.thread_time() - started) / n_blocks
+        return results
 
-    def _each(self, job: Callable[[Any], Any], items: Any) -> list[Any]:
-        if self._n_threads == 1 or len(items) < 2:
-            return [job(item) for item in items]
-        return list(self._pool.map(job, items))
+    def _each(self, job: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        others = [self._pool.submit(job, item) for item in items[1:]]
+        return [job(items[0]), *(future.result() for future in others)]
 
 
 class _OnWorkers(_OnThreads):

@@ -28,7 +28,7 @@ class Point:
 
 
 class QuasiNewton:
-    """L-BFGS over the shared spectrum, or over a problem's own Hessian once it has been given one.
+    """L-BFGS over the shared preconditioner, or over a problem's own Hessian once it has been given one.
 
     With an l1 penalty, which comes here only on data too wide for a Hessian, steps stay within an
     orthant (Andrew and Gao 2007).
@@ -41,7 +41,7 @@ class QuasiNewton:
         self._l2 = np.zeros((n_slots, self._size))
         self._hessians = self._inverses = np.zeros((0, 0, 0))
         self._stale = np.zeros(n_slots, dtype=bool)
-        self.exact = np.zeros(n_slots, dtype=bool)
+        self._exact = np.zeros(n_slots, dtype=bool)
 
     @staticmethod
     def slot_bytes(size: int) -> int:
@@ -81,9 +81,9 @@ class QuasiNewton:
     def refresh(self, slots: NDArray, hessians: NDArray) -> None:
         """Start again from the losses' exact Hessians."""
         if not self._hessians.size:
-            self._hessians, self._inverses = np.zeros((2, len(self.exact), self._size, self._size))
+            self._hessians, self._inverses = np.zeros((2, len(self._exact), self._size, self._size))
         self._hessians[slots] = hessians
-        self.exact[slots] = self._stale[slots] = True
+        self._exact[slots] = self._stale[slots] = True
         self._steps[slots] = self._changes[slots] = self._born[slots] = 0
 
     def _adopt_penalty(self, point: Point) -> None:
@@ -92,14 +92,14 @@ class QuasiNewton:
             slots = point.slots[moved]
             rise = (point.l2[moved] - self._l2[slots]).astype(self._steps.dtype)
             self._changes[slots] += rise[:, None] * self._steps[slots]
-            self._l2[slots], self._stale[slots] = point.l2[moved], self.exact[slots]
+            self._l2[slots], self._stale[slots] = point.l2[moved], self._exact[slots]
         if (slots := point.slots[self._stale[point.slots]]).size:
             self._inverses[slots] = _inverse(self._hessians[slots], self._l2[slots], self._design.dtype)
             self._stale[slots] = False
 
     def _inverse_times(self, slope: NDArray, point: Point, free: NDArray | None) -> NDArray:
         """The two-loop recursion as matrix products (Byrd, Nocedal and Schnabel 1994)."""
-        slots = slice(None) if len(point.slots) == len(self.exact) else point.slots
+        slots = slice(None) if len(point.slots) == len(self._exact) else point.slots
         steps, changes, born = self._steps[slots], self._changes[slots], self._born[slots]
         if free is not None:
             steps, changes = steps * free[:, None], changes * free[:, None]
@@ -119,21 +119,21 @@ class QuasiNewton:
         return (vector + steps.mT @ beta)[:, :, 0]
 
     def _precondition(self, vectors: NDArray, point: Point) -> NDArray:
-        exact = self.exact[point.slots]
-        solved = vectors.copy() if exact.all() else self._through_spectrum(vectors, point)
+        exact = self._exact[point.slots]
+        solved = vectors.copy() if exact.all() else self._through_covariance(vectors, point)
         if exact.any():
-            slots = slice(None) if exact.sum() == len(self.exact) else point.slots[exact]
+            slots = slice(None) if exact.sum() == len(self._exact) else point.slots[exact]
             solved[exact] = (self._inverses[slots] @ vectors[exact, :, None])[:, :, 0]
         return solved
 
-    def _through_spectrum(self, vectors: NDArray, point: Point) -> NDArray:
+    def _through_covariance(self, vectors: NDArray, point: Point) -> NDArray:
         design = self._design
         flat, mean = vectors.reshape(-1, design.width), design.mean.astype(design.dtype)
-        curvature = point.curvature.reshape(-1, 1).astype(design.dtype)
-        l2 = point.l2.reshape(-1, design.width)[:, :1].astype(design.dtype)
+        curvature = point.curvature.ravel()
+        l2 = point.l2.reshape(-1, design.width)[:, 0]
         # Centring parts the intercept from the columns.
-        slopes = design.spectrum.solve(flat[:, :-1] - flat[:, -1:] * mean, curvature, l2)
-        return np.column_stack([slopes, flat[:, -1] / curvature[:, 0] - slopes @ mean]).reshape(vectors.shape)
+        slopes = design.preconditioner.solve(flat[:, :-1] - flat[:, -1:] * mean, curvature, l2)
+        return np.column_stack([slopes, flat[:, -1] / curvature - slopes @ mean]).reshape(vectors.shape)
 
     def _diagonal(self, vectors: NDArray, point: Point) -> NDArray:
         squares = np.append(self._design.variance + self._design.mean**2, 1)
@@ -148,7 +148,6 @@ class Proximal:
         size = design.width * design.objective.n_outputs
         self._design, self._hessians = design, np.zeros((n_slots, size, size))
         self._started = np.zeros(n_slots, dtype=bool)
-        self.exact = np.zeros(n_slots, dtype=bool)
 
     @staticmethod
     def slot_bytes(size: int) -> int:
@@ -169,13 +168,13 @@ class Proximal:
 
     def refresh(self, slots: NDArray, hessians: NDArray) -> None:
         self._hessians[slots] = hessians
-        self.exact[slots] = self._started[slots] = True
+        self._started[slots] = True
 
     def _start(self, point: Point) -> None:
         new = ~self._started[point.slots]
         if new.any():
             mean = np.append(self._design.mean, 1)
-            moments = np.pad(self._design.spectrum.matrix(), (0, 1)) + np.outer(mean, mean)
+            moments = np.pad(self._design.preconditioner.matrix, (0, 1)) + np.outer(mean, mean)
             for slot, curvature in zip(point.slots[new], point.curvature[new], strict=True):
                 self._hessians[slot] = np.kron(np.diag(curvature), moments)
             self._started[point.slots] = True
@@ -190,7 +189,7 @@ def has_hessian(design: Design) -> bool:
 
 
 def _inverse(hessians: NDArray, l2: NDArray, dtype: np.dtype) -> NDArray:
-    """Inverts at unit diagonal, with a ridge at rounding level, so scales and redundant columns do no harm."""
+    """Inverts at unit diagonal, with a ridge near the rounding, so scales and redundancy do no harm."""
     diagonal = hessians.diagonal(axis1=1, axis2=2) + l2
     unit = 1 / np.sqrt(np.where(diagonal > 1e-200, diagonal, 1))
     scaling = unit[:, :, None] * unit[:, None]

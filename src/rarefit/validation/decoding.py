@@ -1,7 +1,7 @@
 """From the learners' logits back to class probabilities and classes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,18 +75,30 @@ def class_precedence(classes: NDArray, n_classes: int) -> NDArray:
     return np.lexsort((-first_row, np.bincount(classes, minlength=n_classes))).argsort()
 
 
+def scoring_rule(code: NDArray | None) -> Literal["softmax", "pairs", "one-vs-rest", "cumulative", "loss"]:
+    """How a code's logits become scores. It follows from the matrix, so a user's copy of a code acts alike."""
+    if code is None:
+        return "softmax"
+    if (np.abs(code).sum(axis=0) == 2).all():
+        return "pairs"
+    if _is_one_vs_rest(code):
+        return "one-vs-rest"
+    steps = np.where((code > 0).sum(axis=1)[:, None] > np.arange(len(code) - 1), 1, -1)
+    return "cumulative" if np.array_equal(code, steps) else "loss"
+
+
 def class_scores(code: NDArray | None, logits: NDArray) -> NDArray:
     """(rows, classes) log probabilities before calibration, up to a constant for each row."""
     logits = np.asarray(logits, dtype=float)
     if code is None:
         return logits
-    if (np.abs(code).sum(axis=0) == 2).all():
-        return _coupled(code, logits)
-    if _is_one_vs_rest(code):
-        return -softplus(-logits) @ (code > 0).T
-    rank = (code > 0).sum(axis=1)
-    if np.array_equal(code, np.where(rank[:, None] > np.arange(len(code) - 1), 1, -1)):
-        return _cumulative(logits)[:, rank]
+    match scoring_rule(code):
+        case "pairs":
+            return _coupled(code, logits)
+        case "one-vs-rest":
+            return -softplus(-logits)[:, (code > 0).argmax(axis=1)]
+        case "cumulative":
+            return _cumulative(logits)[:, (code > 0).sum(axis=1)]
     return -_mean_loss(code, logits) * np.log2(len(code))
 
 

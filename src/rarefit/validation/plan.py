@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit.solver import Outcomes
+from rarefit.solver.problems import balancing_weights
 
 _MOST_INNER_FOLDS = 5
 
@@ -108,9 +109,3 @@ def count_patients(rows: NDArray, groups: NDArray | None, weight: NDArray | None
     if groups is not None:
         return int(np.count_nonzero(np.bincount(groups[rows])))
     return int(np.count_nonzero(rows)) if weight is None else np.maximum(weight[rows], 1).sum()
-
-
-def balancing_weights(sizes: NDArray) -> NDArray:
-    """Weights that give each class along the last axis the same total, and keep the grand total."""
-    share = sizes.sum(axis=-1, keepdims=True) / np.maximum((sizes > 0).sum(axis=-1, keepdims=True), 1)
-    return np.divide(share, sizes, out=np.ones(sizes.shape), where=sizes > 0)

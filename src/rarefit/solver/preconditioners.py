@@ -1,0 +1,117 @@
+"""The columns' covariance, as the preconditioner that all problems share.
+
+A problem's Hessian is roughly its summed curvature times the covariance, plus its penalty.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import get_lapack_funcs
+
+Covariance = Callable[[int, NDArray | None], NDArray]
+"""(stride, probes) -> the covariance over every stride-th row, or probes times it."""
+
+_NARROW = 256
+_WIDEST_FACTORED = 2100
+_RUNG = 2.5
+_MOST_DIRECTIONS = 192
+
+
+class Factored:
+    """Cholesky factors of covariance + ratio·I, on a ladder of ratios of penalty to curvature.
+
+    A problem uses the nearest rung. A whole penalty path needs less work than one eigendecomposition,
+    and columns of very different scales do no harm.
+    """
+
+    def __init__(self, covariance: Covariance, variance: NDArray, n_rows: int, dtype: np.dtype) -> None:
+        width = len(variance)
+        self.matrix = covariance(max(1, n_rows // max(8 * width, 4000)), None)
+        # A rare level may be missing from the sample, but its variance is known.
+        self.matrix[np.diag_indices(width)] = np.maximum(self.matrix.diagonal(), variance / 2) + (
+            variance == 0
+        )
+        self._typical = float(np.exp(np.log(self.matrix.diagonal()).mean()))
+        self._factor = lru_cache(max(12, 2**25 // width**2))(partial(_cholesky, self.matrix.astype(dtype)))
+        self._back_substitute = get_lapack_funcs("potrs", dtype=dtype)
+
+    def solve(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
+        """Each row of `vectors` times the inverse of its curvature · covariance + l2."""
+        ratio = np.minimum(l2 / curvature, 1e30)
+        with np.errstate(divide="ignore"):
+            rung = _RUNG ** np.round(np.log(ratio) / np.log(_RUNG))
+        solved = np.empty_like(vectors)
+        for own in np.unique(rung):
+            at = rung == own
+            solved[at] = self._back_substitute(self._factor(own), vectors[at].T, lower=True)[0].T
+        solved *= ((self._typical + rung) / (self._typical + ratio) / curvature)[:, None]
+        return solved
+
+
+class LowRank:
+    """For wide data: the leading directions, and each column's variance outside them."""
+
+    def __init__(self, covariance: Covariance, variance: NDArray, entries: int, dtype: np.dtype) -> None:
+        width = len(variance)
+        floor = 10 * np.finfo(dtype).eps * (variance.max() or 1)
+        rank, stride = (
+            int(np.clip(entries // width // 8, 2, _MOST_DIRECTIONS)),
+            max(1, entries // width // 4000),
+        )
+        probes = covariance(stride, np.random.default_rng(0).standard_normal((rank, width)))
+        basis = _directions(probes, 0)[0]
+        image = covariance(stride, basis)
+        # Nyström's approximation of the covariance is root.T @ root.
+        values, vectors = np.linalg.eigh(basis @ image.T)
+        root = (vectors / np.sqrt(np.maximum(values, floor))).T @ image
+        directions, variances = _directions(root, floor)
+        outside = np.maximum(1 - (directions**2).sum(axis=0), 1e-3)
+        remainder = np.maximum((variance - (root**2).sum(axis=0)) / outside, 0.02 * variance) + floor
+        self._directions, self._variances = directions.astype(dtype), variances.astype(dtype)
+        self._remainder = remainder.astype(dtype)
+
+    def solve(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
+        curvature, l2 = curvature[:, None].astype(vectors.dtype), l2[:, None].astype(vectors.dtype)
+        along = vectors @ self._directions.T
+        across = (vectors - along @ self._directions) / (curvature * self._remainder + l2)
+        along = along / (curvature * self._variances + l2) - across @ self._directions.T
+        return across + along @ self._directions
+
+    @property
+    def matrix(self) -> NDArray:
+        return (self._directions.T * self._variances) @ self._directions + np.diag(self._remainder)
+
+
+Preconditioner = Factored | LowRank
+
+
+def choose_preconditioner(
+    covariance: Covariance, variance: NDArray, n_rows: int, entries: int, n_fits: int, dtype: np.dtype
+) -> Preconditioner:
+    """Factors, unless they would cost more than the passes that they save."""
+    width = len(variance)
+    affordable = width <= min(_WIDEST_FACTORED, n_rows) and entries * n_fits >= width**3 / 100
+    if width <= _NARROW or affordable:
+        return Factored(covariance, variance, n_rows, dtype)
+    return LowRank(covariance, variance, entries, dtype)
+
+
+def _cholesky(matrix: NDArray, ratio: float) -> NDArray:
+    """Redundant columns make the matrix singular, so its diagonal is raised just above the rounding."""
+    factorise, lift = get_lapack_funcs("potrf", [matrix]), 100 * float(np.finfo(matrix.dtype).eps)
+    while True:
+        lifted = matrix.copy()
+        lifted[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + lift) + ratio
+        factor, failed = factorise(lifted.T, lower=True, overwrite_a=True, clean=False)
+        if not failed or lift > len(matrix):
+            return factor
+        lift *= 30
+
+
+def _directions(rows: NDArray, floor: float) -> tuple[NDArray, NDArray]:
+    """The eigenvectors, as rows, and the eigenvalues of rows.T @ rows, without forming it."""
+    values, vectors = np.linalg.eigh(rows @ rows.T)
+    real = values > max(100 * floor, 1e-14 * values.max(initial=0))
+    return (vectors[:, real] / np.sqrt(values[real])).T @ rows, values[real]
