@@ -234,7 +234,7 @@ def _given(context: typer.Context, but: Any = ()) -> dict[str, Any]:
 
 def _run_into_folder(command: Callable[..., "Run"], context: typer.Context) -> None:
     from rarefit.cli.results import show_results
-    from rarefit.cli.terminal import say, show_warnings, watching
+    from rarefit.cli.terminal import say, show_findings, watching
     from rarefit.workflow.output import check_folder, default_folder
 
     given = _given(context)
@@ -247,6 +247,7 @@ def _run_into_folder(command: Callable[..., "Run"], context: typer.Context) -> N
         run = command(**given, **watch)
         watch["progress"]("Writing the report", 0, 1)
         run.save(out, force)
+    show_findings(run.notes, "note")
     show_results(run)
-    show_warnings(run.notes)
+    show_findings(run.notes, "warning")
     say(f"Wrote {out}" + (f"; open {out / 'report.html'}" if (out / "report.html").exists() else ""))

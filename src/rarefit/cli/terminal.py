@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rarefit.cli.text import printable
 from rarefit.notes import Note
 
-MOST_WARNINGS = 12
+MOST_FINDINGS = 20
 
 # No markup, so that a column called "[red]" stays one. A log has no width that rows must fit.
 console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
@@ -45,17 +45,12 @@ def watching() -> Iterator[dict[str, Any]]:
         yield {"progress": progress, "say": say}
 
 
-def show_warnings(notes: Iterable[Note]) -> None:
-    """For a command that writes checks.csv."""
-    found = list(dict.fromkeys(notes))
-    shown = [note for note in found if note.severity == "warning"][:MOST_WARNINGS]
-    show_notes(shown)
-    if n_more := len(found) - len(shown):
-        say(
-            f"Notes and findings in checks.csv: {n_more} more."
-            if shown
-            else f"Notes in checks.csv: {n_more}."
-        )
+def show_findings(notes: Iterable[Note], severity: str) -> None:
+    """The first few of one severity, for a command that writes all of them to checks.csv."""
+    found = [note for note in dict.fromkeys(notes) if note.severity == severity]
+    show_notes(found[:MOST_FINDINGS])
+    if len(found) > MOST_FINDINGS:
+        say(f"... and {len(found) - MOST_FINDINGS:,} more in checks.csv.")
 
 
 def show_notes(notes: Iterable[Note]) -> None:

@@ -120,7 +120,7 @@ class ClassTask:
         ]
         return Fitted(
             result,
-            ClassHead.of(result.model),
+            ClassHead.of(result.model, np.bincount(cases.targets, minlength=len(self.names)) / len(cases)),
             Predictions(result.held_out.risk, result.held_out.predicted),
             {
                 name: Predictions(v.risk, v.predicted, v.n_learners, v.seconds)

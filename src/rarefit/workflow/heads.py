@@ -22,6 +22,8 @@ class _Linear(Stored):
 
     coef: Annotated[list[list[float]], Field(min_length=1)]
     intercept: list[float]
+    prevalence: list[Share]
+    """Of each label or class: what the risks assume."""
 
     @model_validator(mode="after")
     def _rectangular(self) -> Self:
@@ -32,11 +34,10 @@ class _Linear(Stored):
 
 
 class LabelHead(_Linear):
-    """A logistic model for each label. Its risks assume `prevalence`; no `threshold` means no flags."""
+    """A logistic model for each label. One without a `threshold` gives no flags."""
 
     kind: Literal["labels"] = "labels"
     threshold: list[Annotated[float, Field(ge=0)] | None]
-    prevalence: list[Share]
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -101,17 +102,18 @@ class ClassHead(_Linear):
     def _decodable(self) -> Self:
         code = self.decoder.code
         _require_length(self.n_outputs if code is None else code.shape[1], coef=self.coef)
-        _require_length(self.n_outputs, offset=self.offset)
+        _require_length(self.n_outputs, offset=self.offset, prevalence=self.prevalence)
         if self.accuracy is not None:
             _require_length(len(self.coef), accuracy=self.accuracy)
         return self
 
     @classmethod
-    def of(cls, fitted: ClassModel) -> Self:
+    def of(cls, fitted: ClassModel, prevalence: np.ndarray) -> Self:
         decoder = fitted.decoder
         return cls(
             coef=fitted.coef.tolist(),
             intercept=fitted.intercept.tolist(),
+            prevalence=prevalence.tolist(),
             strategy=fitted.strategy,
             code=None if decoder.code is None else decoder.code.tolist(),
             precedence=decoder.precedence.tolist(),
@@ -140,6 +142,13 @@ class ClassHead(_Linear):
 
     def predict(self, logits: np.ndarray) -> Predictions:
         return Predictions(self.decoder.probabilities(logits), self.decoder.decide(logits))
+
+    def restated(self, shares: np.ndarray) -> Self:
+        """The model for a population with these shares of the classes, by Bayes' rule."""
+        trained = np.array(self.prevalence)
+        factor = np.divide(shares, trained, out=np.ones(len(shares)), where=trained > 0)
+        offset = self.offset + np.log(factor)
+        return type(self)(**self.model_dump() | {"offset": offset.tolist(), "prevalence": shares.tolist()})
 
 
 def flags(risk: np.ndarray, threshold: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from rarefit.validation.decoding import in_row_blocks
 from rarefit.workflow.heads import ClassHead, LabelHead
 from rarefit.workflow.inputs import Inputs, read_inputs
 from rarefit.workflow.measuring import Predictions
-from rarefit.workflow.population import Prevalence, parse_prevalence, per_label
+from rarefit.workflow.population import Prevalence, class_shares, parse_prevalence, per_label
 from rarefit.workflow.predictions import concatenate, prediction_table, spread
 from rarefit.workflow.run import Run
 
@@ -153,15 +153,21 @@ class Model(Stored):
 
     def restated(self, prevalence: Prevalence) -> Self:
         """The model whose risks assume this prevalence: a number, "LABEL=P", or a mapping."""
-        population = parse_prevalence(prevalence, self.labels)
-        if not population or not isinstance(self.head, LabelHead):
+        if prevalence is None:
             return self
-        return self.model_copy(update={"head": self.head.restated(per_label(population, self.names))})
+        if isinstance(self.head, ClassHead):
+            population = class_shares(prevalence, self.names, self.head.prevalence)
+        else:
+            population = per_label(parse_prevalence(prevalence, self.labels), self.names)
+        return self.model_copy(update={"head": self.head.restated(population)})
 
     def describe(self) -> list[str]:
         """What a reader of the predictions must know about each label."""
         if not isinstance(self.head, LabelHead):
-            return ["The risks assume that the classes are as common as they were in training."]
+            shares = zip(self.names, self.head.prevalence, strict=True)
+            return [
+                f"The risks assume these shares: {', '.join(f'{name} {share:.1%}' for name, share in shares)}."
+            ]
         return [
             f"{name}: risks assume a prevalence of {prevalence:.2%}; "
             + (

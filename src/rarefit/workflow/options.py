@@ -12,14 +12,14 @@ from rarefit.sheets.options import Texts
 from rarefit.validation.options import Search
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
 def _as_references(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(column): str(level) for column, level in value.items()}
-    pairs = [str(item).partition("=") for item in _as_list(value)]
+    pairs = [str(item).partition("=") for item in as_list(value)]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError("write it as COLUMN=LEVEL")
     return {column: level for column, _, level in pairs}
@@ -44,7 +44,7 @@ class TrainOptions(SheetOptions):
     strategy: Any = "auto"
     decode: Literal["probability", "vote", "accuracy", "minkowski", "loss"] = "probability"
 
-    test: Annotated[tuple[Any, ...], BeforeValidator(_as_list)] = ()
+    test: Annotated[tuple[Any, ...], BeforeValidator(as_list)] = ()
     folds: Annotated[int | str, Field(union_mode="left_to_right")] = 5
     compare: bool = False
     subgroup: Texts = ()

@@ -13,6 +13,7 @@ from rarefit.notes import Note
 from rarefit.sheets import Cases, Study
 from rarefit.workflow import provenance
 from rarefit.workflow.dataset import Dataset
+from rarefit.workflow.describing import cohort, describe
 from rarefit.workflow.fitting import Fitted
 from rarefit.workflow.folding import Folds
 from rarefit.workflow.heads import LabelHead
@@ -59,7 +60,7 @@ class Trained:
             "labels": labels,
             "effects": effects,
         }
-        draw = partial(training_report, self._study_facts(labels, notes, measured), self._training_facts())
+        draw = partial(_draw, self._study_facts(labels, notes, measured), self._training_facts())
         return Run(tables, notes, draw, self.model, measured)
 
     @cached_property
@@ -127,22 +128,10 @@ class Trained:
     def _study_facts(
         self, labels: pd.DataFrame, notes: list[Note], measured: dict[str, Measured]
     ) -> facts.Study:
-        study, scheme = self._study, self._study.scheme
-        given = self.options.to_record(only_given=True)
-        return facts.Study(
-            task=scheme.task,
-            cohort=_cohort(study.training),
-            labels=labels,
-            notes=notes,
-            command=provenance.command_line("train", study.cases.sheet.source, given),
-            versions=self.model.versions,
-            group=study.group_column,
-            outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
-            positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
-            measured=measured,
-            threshold_rule=str(self.options.threshold),
-            population=self._population,
-        )
+        study, given = self._study, self.options.to_record(only_given=True)
+        command = provenance.command_line("train", study.cases.sheet.source, given)
+        flagging = {"threshold_rule": str(self.options.threshold), "population": self._population}
+        return describe(study, study.training, labels, notes, command, measured=measured, **flagging)
 
     def _training_facts(self) -> facts.Training:
         test, recipe = self._study.test, self.model.embedding.recipe if self.model.embedding else None
@@ -154,7 +143,7 @@ class Trained:
             explanation=self.explanation,
             fold_column=self.options.site_column,
             embedding=recipe.backbone if recipe else self.model.options["embeddings"],
-            test=None if test is None else _cohort(test.take(self.dataset.test_usable)),
+            test=None if test is None else cohort(test.take(self.dataset.test_usable)),
         )
 
 
@@ -162,5 +151,5 @@ def subgroups_of(cases: Cases, options: TrainOptions) -> dict[str, np.ndarray]:
     return find_subgroups(cases.sheet.frame(cases.sheet.select(options.subgroup, "--subgroup")))
 
 
-def _cohort(cases: Cases) -> facts.Cohort:
-    return facts.Cohort(cases.sheet.source, len(cases), cases.n_patients)
+def _draw(study: facts.Study, training: facts.Training) -> dict[str, str]:
+    return training_report(study, training) | {"equation.txt": training.explanation.equation}

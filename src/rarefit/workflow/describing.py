@@ -1,0 +1,34 @@
+"""What the report of every command is told about the sheet."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from rarefit.notes import Note
+from rarefit.sheets import Cases, Study
+from rarefit.workflow import provenance
+from rarefit.workflow.reporting import facts
+
+
+def describe(
+    study: Study, cases: Cases, labels: pd.DataFrame, notes: Sequence[Note], command: str, **results: Any
+) -> facts.Study:
+    """`labels` counts `cases`. `results` are the fields of `facts.Study` that only measuring fills."""
+    scheme = study.scheme
+    return facts.Study(
+        task=scheme.task,
+        cohort=cohort(cases),
+        labels=labels,
+        notes=notes,
+        command=command,
+        versions=provenance.versions(),
+        group=study.group_column,
+        outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
+        positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
+        **results,
+    )
+
+
+def cohort(cases: Cases) -> facts.Cohort:
+    return facts.Cohort(cases.sheet.source, len(cases), cases.n_patients)
