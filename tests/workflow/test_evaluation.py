@@ -123,7 +123,7 @@ def test_a_class_that_no_row_has_can_still_be_predicted():
         ({"labels": "a", "scores": "{label}_prob"}, "no column 'a_prob'.*a_pred"),
         ({"labels": ["a", "b"], "scores": "a_pred"}, "need one each"),
         ({"labels": "a", "scores": "{label}"}, "names the label column"),
-        ({"labels": "a", "scores": "sex"}, "'sex' holds 'F'"),
+        ({"labels": "a", "scores": "sex"}, "column 'sex': the score 'F'"),
         ({"labels": "a", "scores": "a_pred", "threshold": 50}, "--threshold"),
         ({"labels": "a", "scores": "a_pred", "penalty": "lasso"}, "option of train"),
     ],

@@ -165,6 +165,8 @@ def test_a_class_never_trained_on_counts_as_an_error_and_an_unknown_one_does_not
     value = values(measured.metrics)
     assert value["macro", "accuracy"] == pytest.approx((y == predictions.decision).sum() / (N - 100))
     assert value["macro", "log_loss"] == pytest.approx(sk.log_loss(y[200:], predictions.risk[200:]))
+    balanced = sk.balanced_accuracy_score(y[y >= 0], predictions.decision[y >= 0])
+    assert value["macro", "balanced_accuracy"] == pytest.approx(balanced)
     assert measured.confusion.to_numpy().sum() == N - 200
 
 

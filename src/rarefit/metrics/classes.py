@@ -9,7 +9,7 @@ from rarefit.metrics.risks import loss_estimate, surprise
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # A draw may hold no row.
-def accuracy(y: np.ndarray, predicted: np.ndarray, cohort: Cohort, z: float) -> Estimate:
+def accuracy(y: np.ndarray, predicted: np.ndarray | int, cohort: Cohort, z: float) -> Estimate:
     return Tally.of((y == predicted).astype(int), 2, cohort).share(1, [0], z)
 
 

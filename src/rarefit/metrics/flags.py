@@ -29,8 +29,8 @@ class Tally:
         """hit / (hit + misses), with Wilson's interval on the rows' effective number.
 
         That number is the rows divided by the design effect, which is 1 if each patient has one row,
-        and `largest` if a patient's rows always agree. It is shrunk towards `largest`, and so is
-        `largest` where no miss (or no hit) shows how far rows agree.
+        and `largest` if a patient's rows always agree. The estimate is shrunk towards `largest`,
+        and equals it where the share is 0 or 1 and nothing shows how far rows agree.
         """
         cells = [hit, *misses]
         total = self.counts[cells].sum(axis=0)
@@ -40,7 +40,9 @@ class Tally:
         share, products = values[0], self.products[np.ix_(cells, cells)]
         residual = np.equal(cells, hit) - share
         largest = products.sum() / rows
-        design_effect = (residual @ products @ residual + largest) / (rows * share * (1 - share) + 1)
+        # A patient with many rows pulls the share towards their own, which hides part of their residual.
+        scatter = residual @ products @ residual / (1 - (largest - 1) / rows)
+        design_effect = (scatter + largest) / (rows * share * (1 - share) + 1)
         return share_estimate(values, rows / max(design_effect, 1), z)
 
 

@@ -151,8 +151,7 @@ def _read_scores(column: Column) -> np.ndarray:
     numbers = column.numbers
     if word := next(iter(numbers.words), None):
         raise RarefitError(
-            f"{column.origin.source}: {column.name!r} holds {word!r} ({column.place(word)}), "
-            "but a score is a finite number. Correct it, or leave the cell empty."
+            f"{column.place(word)}: the score {word!r} is not a finite number. Correct it, or leave the cell empty."
         )
     return numbers.values / 100 if numbers.unit == "%" else numbers.values
 

@@ -96,6 +96,8 @@ class Outcomes:
         rows = np.flatnonzero(self.targets >= 0)
         y, cohort, z = self.targets[rows], self.cohort.take(rows), float(np.median(self.z))
         recalls = [each.get("sensitivity", Estimate()) for each in compress(by_label, self.validated)]
+        for new_class in np.unique(y[y >= len(self.names)]):
+            recalls.append(accuracy(y[y == new_class], -1, cohort.take(y == new_class), z))
         return {
             "log_loss": class_log_loss(y, predictions.risk[rows], cohort, z),
             "accuracy": accuracy(y, predictions.decision[rows], cohort, z),
