@@ -12,6 +12,7 @@ from rarefit.report.style import BLUE, GREY, GUIDE, ORANGE, SOFT, as_percent, dr
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_LEAST_TOP = 1e-5  # Risks that are all zero still need an axis.
 _QUARTERS = (0, 0.25, 0.5, 0.75, 1)
 _STRIP = 0.3  # The height of the strip below zero that shows the data's spread, as a share of the plot's.
 
@@ -21,7 +22,6 @@ Point = tuple[float, float]
 def plot_roc(table: pd.DataFrame, ax: Axes, point: Point | None = None) -> Axes:
     """`sensitivity` against `false_positive_rate`. `point` marks the threshold in use."""
     ax.plot([0, 1], [0, 1], **GUIDE)
-    ax.text(0.62, 0.54, "chance", color=SOFT)
     _unit_curve(ax, table["false_positive_rate"], table["sensitivity"], point)
     dress(ax, "Negatives flagged (1 − specificity)", "Positives found (sensitivity)")
     return ax
@@ -43,22 +43,15 @@ def plot_calibration(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None 
 
     `spread` (`left`, `right`, `positives`, `negatives`) is drawn below, each kind at its own scale.
     """
-    top = min(1.0, 1.05 * max(table["risk"].max(), table["observed"].max()))
+    top = min(1.0, 1.05 * max(table["risk"].max(), table["observed"].max(), _LEAST_TOP))
     ax.plot([0, top], [0, top], **GUIDE)
     _band(ax, table["risk"], table["observed"], table["low"], table["high"].clip(upper=top))
     if spread is not None:
         middle, reach = -top * _STRIP / 2, top * _STRIP * 0.44
         for kind, sign, colour in (("positives", 1, ORANGE), ("negatives", -1, GREY)):
             _histogram(ax, spread["left"], spread["right"], spread[kind], middle, sign * reach, colour)
-            ax.text(
-                0,
-                middle + sign * reach * 0.45,
-                f"{kind[:3]}. ",
-                color=SOFT,
-                size="small",
-                ha="right",
-                va="center",
-            )
+            place = (-0.012 * top, middle + sign * reach * 0.45)
+            ax.text(*place, f"{kind[:3]}.", color=SOFT, size="small", ha="right", va="center")
     ticks = _risk_ticks(top)
     ax.set(xticks=ticks, yticks=ticks, xlim=(0, top), ylim=(0 if spread is None else -top * _STRIP, top))
     _percent_axes(ax)
@@ -71,7 +64,7 @@ def plot_decision_curve(table: pd.DataFrame, ax: Axes) -> Axes:
     threshold, model, everyone = (
         table[name].to_numpy() for name in ("threshold", "net_benefit", "treat_all")
     )
-    top = max(np.nanmax(model), np.nanmax(everyone), 1e-6)
+    top = max(np.nanmax(model), np.nanmax(everyone), _LEAST_TOP)
     # Show the thresholds at which flagging is worth something, and at least twice the prevalence.
     right = min(1.0, max(1.1 * threshold[model > 0.05 * top].max(initial=0), 2 * top))
     ax.plot([0, right], [0, 0], color=SOFT, linewidth=1.1)
@@ -80,17 +73,16 @@ def plot_decision_curve(table: pd.DataFrame, ax: Axes) -> Axes:
     ax.set(xticks=_risk_ticks(right), yticks=1000 * _risk_ticks(1.08 * top))
     ax.set(xlim=(0, right), ylim=(-120 * top, 1080 * top))
     ax.xaxis.set_major_formatter(as_percent)
-    ax.text(0.01, 0.03, "flag no one", transform=ax.transAxes, color=SOFT)
     dress(ax, "Risk at which one would act", "Net positives found per 1,000")
     return ax
 
 
-def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = None) -> Axes:
+def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = None, top: float = 0) -> Axes:
     """`risk` (from `low` to `high`) against one `column`'s `value`.
 
-    `spread` (`start`, `end`, `rows`) is drawn below, as a histogram.
+    `spread` (`start`, `end`, `rows`) is drawn below, as a histogram. The axis reaches at least `top`.
     """
-    top = min(1.0, 1.1 * table["risk"].max())
+    top = min(1.0, 1.1 * max(top, table["risk"].max(), _LEAST_TOP))
     _band(ax, table["value"], table["risk"], table["low"], table["high"])
     if spread is not None:
         _histogram(

@@ -42,5 +42,11 @@ def _matrix(ax: Axes, table: pd.DataFrame, totals: np.ndarray) -> None:
         for row, column in np.argwhere(counts):
             colour = "white" if shade[row, column] > 0.62 else INK
             ax.text(
-                column, row, f"{counts[row, column]:.0f}", color=colour, size=size, ha="center", va="center"
+                column,
+                row,
+                f"{counts[row, column]:.0f}",
+                color=colour,
+                size=size,
+                ha="center",
+                va="center_baseline",
             )

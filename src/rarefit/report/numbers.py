@@ -29,8 +29,8 @@ def percent(share: float) -> str:
     """Only all is 100%, and only none is 0%."""
     if math.isnan(share):
         return DASH
-    if 0 < share < 0.00995:
-        return f"{100 * share:.2g}%" if share >= 1e-6 else "<0.0001%"
+    if 0 < share < 0.001:
+        return f"{100 * share:.1g}%" if share >= 1e-6 else "<0.0001%"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:z.1%}".replace("-", "−")
 
 
@@ -38,7 +38,7 @@ def interval(low: float, high: float, style: Format) -> str:
     return "" if math.isnan(low) or math.isnan(high) else f"{style(low)} to {style(high)}"
 
 
-def with_interval(value: float, low: float, high: float, style: Format, name: str = "") -> str:
-    """0.812 (0.790 to 0.833), with `name` before the bounds."""
+def with_interval(value: float, low: float, high: float, style: Format) -> str:
+    """0.812 (0.790 to 0.833)."""
     bounds = interval(low, high, style)
-    return f"{style(value)} ({name}{bounds})" if bounds else style(value)
+    return f"{style(value)} ({bounds})" if bounds else style(value)

@@ -22,15 +22,19 @@ class Cell:
     bar: float | None = None
 
 
+Row = Sequence[str | Cell]
+
+
 @dataclass(frozen=True)
 class Table:
-    """The first `n_text` columns hold words and the others numbers. Long tables scroll."""
+    """The first `n_text` columns hold words and the others numbers. A `compact` one is not stretched."""
 
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Row]
     caption: str = ""
     n_text: int = 1
+    compact: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class Tile:
 
     name: str
     value: str
-    detail: str
+    detail: str = ""
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,19 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rarefit.report import numbers
-from rarefit.report.style import BLUE, GUIDE, ORANGE, SKY, SOFT, dress, name_rows
+from rarefit.report.style import BLUE, GUIDE, ORANGE, SKY, SOFT, as_percent, dress, name_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _WIDEST_RATIO = 1e3  # Beyond this an odds ratio says only "very large", and would squeeze the others.
+_RATIO_TICKS = (  # From fine to coarse. The first that is not crowded is used.
+    (0.3, 0.4, 0.5, 0.65, 0.8, 1, 1.25, 1.5, 2, 2.5, 3),
+    (0.03, 0.06, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32),
+    (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000),
+    (0.001, 0.01, 0.1, 1, 10, 100, 1000),
+    (0.01, 1, 100),
+)
 
 
 def plot_label_counts(table: pd.DataFrame, ax: Axes) -> Axes:
@@ -50,15 +57,23 @@ def plot_contributions(table: pd.DataFrame, ax: Axes) -> Axes:
     return ax
 
 
-def plot_metric(table: pd.DataFrame, ax: Axes, by: str = "label", metric: str = "AUROC") -> Axes:
+def plot_metric(
+    table: pd.DataFrame,
+    ax: Axes,
+    by: str = "label",
+    metric: str = "AUROC",
+    style: numbers.Format = numbers.decimal,
+) -> Axes:
     """One metric's `value`, from `low` to `high`, for each label, subgroup or variant (the column `by`)."""
     estimates = table[["value", "low", "high"]].to_numpy(float)
-    name_rows(ax, table[by], _in_words(estimates, numbers.decimal))
+    name_rows(ax, table[by], _in_words(estimates, style))
     _intervals(ax, estimates)
     if metric == "AUROC":
         ax.axvline(0.5, **GUIDE)
     ax.locator_params("x", nbins=4)
-    dress(ax, metric, grid="x")
+    if style is numbers.percent:
+        ax.xaxis.set_major_formatter(as_percent)
+    dress(ax, metric)
     return ax
 
 
@@ -70,11 +85,11 @@ def plot_odds_ratios(table: pd.DataFrame, ax: Axes) -> Axes:
     _intervals(ax, logs)
     ax.axvline(0, **GUIDE)
     low, high = np.nanmin(logs, initial=-0.1) - 0.06, np.nanmax(logs, initial=0.1) + 0.06
-    base = next(base for base in (1.25, 1.5, 2, 4, 10, 100) if high - low < 5.5 * np.log10(base))
-    powers = np.arange(np.ceil(low / np.log10(base)), high / np.log10(base))
-    ax.set_xticks(powers * np.log10(base), [f"{base**power:.{2 if power < 0 else 5}g}" for power in powers])
+    within = ([tick for tick in ticks if low <= np.log10(tick) <= high] for ticks in _RATIO_TICKS)
+    ticks = next(ticks for ticks in within if len(ticks) <= 5)
+    ax.set_xticks(np.log10(ticks), [f"{tick:g}" for tick in ticks])
     ax.set_xlim(low, high)
-    dress(ax, "Odds ratio (log scale)", grid="x")
+    dress(ax, "Odds ratio (log scale)")
     return ax
 
 

@@ -42,6 +42,12 @@ def name_rows(ax: Axes, names: Iterable[object], values: Iterable[str] = ()) -> 
     ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     for row, value in enumerate(values):
         ax.text(
-            1.03, row, value, transform=ax.get_yaxis_transform(), va="center", color=SOFT, gid=VALUE_COLUMN
+            1.03,
+            row,
+            value,
+            transform=ax.get_yaxis_transform(),
+            va="center_baseline",
+            color=SOFT,
+            gid=VALUE_COLUMN,
         )
     return rows

@@ -1,149 +1,126 @@
-"""Side-by-side results: with and without class weights, variants of the model, and subgroups."""
+"""Results side by side: variants of the model on the same folds, and subgroups of the rows."""
 
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
 import pandas as pd
 
 from rarefit.report import plot_metric
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.numbers import count, decimal, percent, significant
-from rarefit.report.page import Block, Cell, Drawer, Figure, Table, Text
-from rarefit.validation.results import ValidatedLabels, Weighting
-from rarefit.workflow.reporting.facts import Study, Training
+from rarefit.report.numbers import count
+from rarefit.report.page import Block, Cell, Drawer, Figure, Table
+from rarefit.workflow.reporting.facts import Study
 from rarefit.workflow.reporting.lookup import MACRO, Estimates, Results, by_label
-from rarefit.workflow.reporting.wording import METRICS, SPLITS, listed
+from rarefit.workflow.reporting.wording import KEY_METRICS, METRICS, STRATEGIES
 
-_FITS = ("No weights", "Weights", "Weights, then recalibrated")
-_CLASS_METRICS = ["error", "balanced_accuracy", "log_loss", "learners", "seconds"]
-_LABEL_METRICS = [
-    "auroc",
-    "average_precision",
-    "log_loss",
-    "observed_over_expected",
-    "sensitivity",
-    "specificity",
-]
 _MOST_DRAWN = 40
-
-
-def weighting_blocks(study: Study, training: Training) -> list[Block]:
-    validated = training.validated
-    if not isinstance(validated, ValidatedLabels) or (weighting := validated.weighting) is None:
-        return []
-    names = study.labels["label"].to_numpy()
-    tried = np.flatnonzero(~np.isnan(weighting.log_loss[:, 1])).tolist()
-    if not tried:
-        return []
-    kept = names[validated.model.weighted]
-    verdict = f"for {listed(kept)}" if len(names) > 1 else "here"
-    text = Text(
-        "Class weights make the rare positives count as much as all the negatives. That flags more at a "
-        "threshold of 0.5, but only by inflating every risk; recalibration takes the inflation out again. "
-        + (
-            f"The final model uses weights {verdict}, recalibrated."
-            if len(kept)
-            else "The final model uses no weights."
-        )
-    )
-    rows = [
-        [names[label] * (fit == 0), *_weighting_row(weighting, label, fit, validated.model.weighted[label])]
-        for label in tried
-        for fit in np.flatnonzero(~np.isnan(weighting.log_loss[label])).tolist()
-    ]
-    header = ["Label", "Fit", "Log loss", "Observed / expected", "Flagged at 0.5", "Sensitivity at 0.5"]
-    caption = "On held-out rows. Lower log loss is better. Observed / expected under 1 means inflated risks."
-    table = Table("", header, rows, caption, n_text=2)
-    return [text, table if len(tried) <= 4 else Drawer("What weighting did to each label", [table])]
-
-
-def _weighting_row(weighting: Weighting, label: int, fit: int, weighted: bool) -> list[str]:
-    return [
-        _FITS[fit] + " (used)" * int(fit == (2 if weighted else 0)),
-        significant(weighting.log_loss[label, fit], 4),
-        decimal(weighting.observed_over_expected[label, fit], 2),
-        percent(weighting.flagged[label, fit]),
-        percent(weighting.sensitivity[label, fit]),
-    ]
+_MOST_ROWS = 600  # In all the tables for single labels together.
+_LABEL_METRICS = [*KEY_METRICS, "log_loss"]
+_CLASS_METRICS = ["accuracy", "balanced_accuracy", "log_loss"]
+_SPLITS = {"cv": "in cross-validation", "test": "on the test set"}
 
 
 def comparison_blocks(study: Study, results: Results, gallery: Gallery) -> list[Block]:
-    """`--compare`: each weighting or strategy on the same folds, then the paired differences."""
-    table = results.measured.comparison
+    """`--compare`: each weighting or strategy, then the paired differences."""
+    table, overall, is_classes = results.measured.comparison, results.overall, study.task == "multiclass"
     if table.empty:
         return []
-    is_classes = study.task == "multiclass"
-    noun, metrics = ("Strategy", _CLASS_METRICS) if is_classes else ("Weights", _LABEL_METRICS)
-    variants = {name: Estimates(rows) for name, rows in by_label(table, "variant").items()}
-    differences = {name: variants.pop(name) for name in list(variants) if " minus " in name}
-    rows = table[table["variant"].isin(list(variants)) & (table["label"] == results.overall)]
-    paired = "Each is paired on the same patients. An interval that includes 0 shows no clear difference."
+    if is_classes:
+        variants = _Rivals.of(
+            table, "variant", "Strategy", ["error", *_CLASS_METRICS[1:], "learners", "seconds"]
+        )
+    else:
+        variants = _Rivals.of(table, "variant", "Weights", _LABEL_METRICS)
+    plain, paired = (
+        variants.only([n for n in variants.estimates if (" minus " in n) == is_paired])
+        for is_paired in (False, True)
+    )
+    caption = "Paired on the same patients. An interval that includes 0 shows no clear difference."
     blocks: list[Block] = [
-        *_chart(rows, "variant", metrics[0], f"by {noun.lower()}", gallery),
-        _table("On the same folds", noun, variants, results.overall, metrics),
-        _table("Differences", noun, differences, results.overall, metrics, paired),
+        *plain.chart(overall, f"by {variants.noun.lower()}", gallery),
+        plain.table("On the same folds", overall, STRATEGIES if is_classes else {}),
+        replace(paired, metrics=_CLASS_METRICS if is_classes else _LABEL_METRICS).table(
+            "Differences", overall, {}, caption
+        ),
     ]
-    if results.overall == MACRO and not is_classes:
-        each = [_table(label, noun, variants | differences, label, metrics) for label in results.counts]
-        blocks.append(Drawer("Each label", each))
+    if overall == MACRO and not is_classes and len(results.counts) * len(variants.estimates) <= _MOST_ROWS:
+        blocks.append(Drawer("Each label", [variants.table(label, label, {}) for label in results.validated]))
     return blocks
 
 
 def subgroup_blocks(study: Study, results: Results, gallery: Gallery) -> list[Block]:
     """`--subgroup`, and the sites of `--folds COL`."""
-    table = results.measured.subgroups
+    table, overall = results.measured.subgroups, results.overall
     if table.empty:
         return []
-    is_classes = study.task == "multiclass"
-    metrics = ["accuracy", "balanced_accuracy", "auroc", "log_loss"] if is_classes else _LABEL_METRICS
-    groups = {name: Estimates(rows) for name, rows in by_label(table, "subgroup").items()}
-    counts = results.measured.subgroup_counts
-    rows = counts.groupby("subgroup")["rows"].max()
-    sizes = {MACRO: {name: f"{count(n)} rows" for name, n in rows.items()}} | {
-        label: {
-            row.subgroup: f"{count(row.positives)} positive of {count(row.rows)}" for row in each.itertuples()
-        }
-        for label, each in by_label(counts).items()
-    }
-    where, overall = f"by subgroup, {SPLITS[results.measured.split]}", results.overall
+    by_class = _Rivals.of(table, "subgroup", "Subgroup", _CLASS_METRICS)
+    by_outcome = replace(by_class, metrics=_LABEL_METRICS)
+    groups, sizes = (
+        by_class if study.task == "multiclass" else by_outcome,
+        _sizes(results.measured.subgroup_counts),
+    )
+    where = f"by subgroup, {_SPLITS[results.split]}"
     caption = "Small subgroups differ by chance alone: compare the intervals, not the estimates."
     blocks: list[Block] = [
-        *_chart(table[table["label"] == overall], "subgroup", metrics[0], where, gallery),
-        _table(f"Results {where}", "Subgroup", groups, overall, metrics, caption, sizes[overall]),
+        *groups.chart(overall, where, gallery),
+        groups.table(f"Results {where}", overall, sizes[overall], caption),
     ]
-    if overall == MACRO:
-        labels = [label for label, row in results.counts.items() if row.in_macro]
-        each = [
-            _table(name, "Subgroup", groups, name, _LABEL_METRICS, sizes=sizes.get(name)) for name in labels
-        ]
+    if overall == MACRO and len(results.validated) * len(groups.estimates) <= _MOST_ROWS:
+        each = [by_outcome.table(label, label, sizes[label]) for label in results.validated]
         blocks.append(Drawer(f"Each {study.noun}", each))
     return blocks
 
 
-def _table(
-    title: str,
-    noun: str,
-    estimates: dict[str, Estimates],
-    label: str,
-    metrics: list[str],
-    caption: str = "",
-    sizes: dict[str, str] | None = None,
-) -> Table:
-    known = [metric for metric in metrics if any(each.has(label, metric) for each in estimates.values())]
-    rows = [
-        [Cell(name, (sizes or {}).get(name, "")), *(each.cell(label, metric) for metric in known)]
-        for name, each in estimates.items()
-    ]
-    return Table(title, [noun, *(METRICS[metric][0] for metric in known)], rows, caption)
-
-
-def _chart(table: pd.DataFrame, by: str, metric: str, where: str, gallery: Gallery) -> list[Figure]:
-    rows, name = table[table["metric"] == metric].dropna(subset="value"), METRICS[metric][0]
-    if not 1 < len(rows) <= _MOST_DRAWN:
-        return []
-    title, caption = f"{name} {where}", "Lines are 95% intervals."
-    alt = f"{title}, from {decimal(rows['value'].min())} to {decimal(rows['value'].max())}. A table follows."
-    size = rows_size(rows, width=320)
-    return [
-        gallery.draw(
-            title, plot_metric, rows, size, by=by, metric=name, title=title, caption=caption, alt=alt
+def _sizes(counts: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """In words, by label and subgroup."""
+    sizes = {
+        MACRO: {name: f"{count(n)} rows" for name, n in counts.groupby("subgroup")["rows"].max().items()}
+    }
+    for row in counts.itertuples():
+        sizes.setdefault(row.label, {})[row.subgroup] = (
+            f"{count(row.positives)} positive of {count(row.rows)}"
         )
-    ]
+    return sizes
+
+
+@dataclass(frozen=True)
+class _Rivals:
+    """Variants or subgroups by name, compared on `metrics`. The chart shows the first metric."""
+
+    noun: str
+    estimates: dict[str, Estimates]
+    metrics: list[str]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, column: str, noun: str, metrics: list[str]) -> "_Rivals":
+        return cls(noun, {name: Estimates(rows) for name, rows in by_label(table, column).items()}, metrics)
+
+    def only(self, names: list[str]) -> "_Rivals":
+        return replace(self, estimates={name: self.estimates[name] for name in names})
+
+    def table(self, title: str, label: str, details: Mapping[str, str], caption: str = "") -> Table:
+        known = [m for m in self.metrics if any(each.has(label, m) for each in self.estimates.values())]
+        rows = [
+            [Cell(name, details.get(name, "")), *(each.cell(label, metric) for metric in known)]
+            for name, each in self.estimates.items()
+        ]
+        return Table(title, [self.noun, *(METRICS[metric].name for metric in known)], rows, caption)
+
+    def chart(self, label: str, where: str, gallery: Gallery) -> list[Figure]:
+        name, style, _ = METRICS[self.metrics[0]]
+        bounds = [(rival, *each.bounds(label, self.metrics[0])) for rival, each in self.estimates.items()]
+        rows = pd.DataFrame(bounds, columns=["label", "value", "low", "high"]).dropna(subset="value")
+        if not 1 < len(rows) <= _MOST_DRAWN:
+            return []
+        figure = gallery.draw(
+            f"{name} {where}",
+            plot_metric,
+            rows,
+            rows_size(rows),
+            metric=name,
+            style=style,
+            title=f"{name} {where}",
+            caption="Lines are 95% intervals.",
+            alt=f"{name} runs from {style(rows['value'].min())} to {style(rows['value'].max())}.",
+        )
+        return [figure]

@@ -6,7 +6,7 @@ from rarefit.report import plot_contributions
 from rarefit.report.gallery import Gallery, rows_size
 from rarefit.report.numbers import decimal, percent
 from rarefit.report.page import Block, Card, Columns, Figure, Page, Section
-from rarefit.workflow.reporting.wording import counted
+from rarefit.workflow.reporting.wording import counted, listed
 
 _MOST_COLUMNS = 12
 
@@ -24,29 +24,32 @@ def contribution_figures(table: pd.DataFrame) -> dict[str, str]:
         "log odds, which give its risk. They show what the model used, not what caused the outcome."
     )
     cards = [Card("How to read them", [reading])]
-    lead = (
-        f"Charts for {counted(table['case'].nunique(), 'case')}. The table beside this page has every case."
-    )
+    lead = f"Charts for {counted(table['case'].nunique(), 'case')}; contributions.csv has every case."
     sections = [Section("Cases", [Columns(charts)])]
     page = Page("Explanation", "What moved each risk", lead, [], cards, None, sections, holds_rows=True)
     return {"report.html": page.html(), **gallery.files}
 
 
 def _chart(rows: pd.DataFrame, gallery: Gallery) -> Figure:
-    baseline, parts = rows.iloc[0], rows.iloc[1:]
-    parts = parts.sort_values("contribution", key=abs, ascending=False, kind="stable")
-    shown, rest = parts.head(_MOST_COLUMNS), parts.iloc[_MOST_COLUMNS:]
-    if len(rest):
-        pooled = {
-            "column": counted(len(rest), "other column"),
-            "value": "",
-            "contribution": rest["contribution"].sum(),
-        }
-        shown = pd.concat([shown, pd.DataFrame([pooled])])
-    sums = f"The baseline, {decimal(baseline['contribution'], 2)}, and the bars make {decimal(baseline['logit'], 2)}."
-    title = f"{baseline['case']}: risk of {baseline['label']} {percent(baseline['risk'])}"
-    alt = "; ".join(f"{row.column} {decimal(row.contribution, 2)}" for row in shown.head(5).itertuples())
-    name, size = f"contributions {baseline['case']} {baseline['label']}", rows_size(shown, width=250)
+    first, shown = rows.iloc[0], _largest(rows.iloc[1:])
+    baseline, logit = decimal(first["contribution"], 2), decimal(first["logit"], 2)
+    parts = (f"{row.column} {decimal(row.contribution, 2)}" for row in shown.itertuples())
     return gallery.draw(
-        name, plot_contributions, shown, size, title=title, caption=sums, alt=f"Largest parts: {alt}."
+        f"contributions {first['case']} {first['label']}",
+        plot_contributions,
+        shown,
+        rows_size(shown, width=250),
+        title=f"{first['case']}: {percent(first['risk'])} risk of {first['label']}",
+        caption=f"The baseline, {baseline}, and the bars add up to log odds of {logit}.",
+        alt=f"The largest parts are {listed(parts)}.",
     )
+
+
+def _largest(parts: pd.DataFrame) -> pd.DataFrame:
+    """The largest first, and the rest as one, so that the bars still add up."""
+    parts = parts.sort_values("contribution", key=abs, ascending=False, kind="stable")
+    if len(parts) <= _MOST_COLUMNS + 1:
+        return parts
+    rest = parts["contribution"].iloc[_MOST_COLUMNS:]
+    pooled = {"column": counted(len(rest), "other column"), "value": "", "contribution": rest.sum()}
+    return pd.concat([parts.head(_MOST_COLUMNS), pd.DataFrame([pooled])])

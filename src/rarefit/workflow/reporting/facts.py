@@ -60,11 +60,12 @@ class Study:
 
     @property
     def subject(self) -> str:
-        """What is predicted: "death", "status = dead", "3 classes of stage" or "14 labels"."""
+        """What is predicted: "death", "status = dead", "stage (3 classes)" or "14 labels"."""
         if len(self.labels) == 1:
             goes_without_saying = (self.positive or "1").lower() in ("1", "yes", "true")
             return str(self.labels["label"].iloc[0]) + ("" if goes_without_saying else f" = {self.positive}")
-        return counted(len(self.labels), self.noun) + (f" of {self.outcome}" if self.outcome else "")
+        size = counted(len(self.labels), self.noun)
+        return f"{self.outcome} ({size})" if self.outcome else size
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,8 @@ class Training:
 
     @property
     def inputs(self) -> str:
-        columns = [counted(len(self.columns), "column")] * bool(self.columns)
-        return " and ".join([f"embeddings from {self.embedding}"] * bool(self.embedding) + columns)
+        vectors = [f"embeddings from {self.embedding}"] if self.embedding else []
+        return " and ".join(vectors + ([counted(len(self.columns), "column")] if self.columns else []))
 
     @property
     def scheme(self) -> str:

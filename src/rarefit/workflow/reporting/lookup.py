@@ -1,4 +1,4 @@
-"""Finding one label's estimates and curves in the long tables of a `Measured`."""
+"""Finding one label's estimates and curves in a run's long tables."""
 
 import math
 from typing import Any
@@ -30,11 +30,11 @@ class Estimates:
         return not math.isnan(self.value(label, metric))
 
     def cell(self, label: str, metric: str) -> Cell:
-        (value, low, high), style = self.bounds(label, metric), METRICS[metric][1]
+        (value, low, high), style = self.bounds(label, metric), METRICS[metric].style
         return Cell(style(value), interval(low, high, style))
 
-    def text(self, label: str, metric: str, name: str = "") -> str:
-        return with_interval(*self.bounds(label, metric), METRICS[metric][1], name)
+    def text(self, label: str, metric: str) -> str:
+        return with_interval(*self.bounds(label, metric), METRICS[metric].style)
 
 
 class Results(Estimates):
@@ -42,9 +42,10 @@ class Results(Estimates):
 
     def __init__(self, measured: Measured) -> None:
         super().__init__(measured.metrics)
-        self.measured = measured
+        self.measured, self.split = measured, measured.split
         self.counts: dict[str, Any] = {row.label: row for row in measured.counts.itertuples()}
         self.overall = MACRO if len(self.counts) > 1 else next(iter(self.counts))
+        self.validated = [label for label, row in self.counts.items() if row.in_macro]
         names = ("roc", "precision_recall", "calibration", "spread", "grid")
         self._curves = {name: by_label(getattr(measured, name)) for name in names}
 
@@ -53,11 +54,17 @@ class Results(Estimates):
 
     def ranked(self, metric: str) -> pd.DataFrame:
         """The metric's rows for the labels that could be validated, highest first."""
-        usable = [label for label, row in self.counts.items() if row.in_macro and self.has(label, metric)]
-        rows = [(label, *self.bounds(label, metric)) for label in usable]
+        rows = [(label, *self.bounds(label, metric)) for label in self.validated if self.has(label, metric)]
         table = pd.DataFrame(rows, columns=["label", "value", "low", "high"])
         return table.sort_values("value", ascending=False, kind="stable")
 
 
 def by_label(table: pd.DataFrame, column: str = "label") -> dict[str, pd.DataFrame]:
     return dict(iter(table.groupby(column, sort=False))) if len(table) else {}
+
+
+def mean_importance(importance: pd.DataFrame) -> pd.DataFrame:
+    """Each column's share, averaged over the labels that have a signal, largest first."""
+    used = importance[importance["share"] > 0]
+    shares = used.groupby("column", sort=False)["share"].sum() / used["label"].nunique()
+    return shares.sort_values(ascending=False, kind="stable").reset_index()

@@ -8,7 +8,7 @@ from rarefit.report.numbers import percent
 from rarefit.report.page import Block, Text
 from rarefit.validation.results import LabelModels
 from rarefit.workflow.reporting.facts import Study, Training
-from rarefit.workflow.reporting.wording import counted, listed, threshold_words
+from rarefit.workflow.reporting.wording import STRATEGIES, counted, listed, threshold_words
 
 _PENALTIES = {
     "ridge": "with a ridge penalty",
@@ -16,13 +16,6 @@ _PENALTIES = {
     "elastic-net": "with an elastic-net penalty (equal parts lasso and ridge)",
     "none": "by maximum likelihood",
     "firth": "by Firth’s penalised likelihood, with the intercept corrected for prediction",
-}
-_STRATEGIES = {
-    "softmax": "multinomial (softmax) regression",
-    "ovr": "one model for each class against the rest",
-    "ovo": "one model for each pair of classes",
-    "ordinal": "one model for each cut between the ordered classes",
-    "custom": "an output code given by the authors",
 }
 
 
@@ -54,19 +47,19 @@ def _fitting(study: Study, training: Training) -> Iterator[str]:
         )
     if training.embedding:
         yield "The embeddings were centred; the network that made them was not trained further."
-    tuned = ", whose strength was chosen by held-out log loss" * search.penalised
+    tuned = ", whose strength was chosen by held-out log loss" if search.penalised else ""
     yield f"Coefficients were estimated {_PENALTIES[search.penalty]}{tuned}."
     if not isinstance(model, LabelModels):
-        strategy = _STRATEGIES.get(model.strategy, f"a {model.strategy} error-correcting output code")
-        yield f"Classes were told apart by {strategy}."
-    elif (borrowed := np.sum(model.tuning == "borrowed")) > 0:
-        yield f"For {counted(borrowed, 'label')} with too few positives to tune, a default or borrowed penalty was used."
+        yield f"Classes were told apart by {STRATEGIES[model.strategy]}."
+    elif borrowed := int(np.sum(model.tuning == "borrowed")):
+        yield f"The penalty was not tuned for {counted(borrowed, 'label')} with too few positives."
     if np.any(model.curved):
         yield f"Continuous predictors entered as restricted cubic splines{_share(model.curved)}."
     if np.any(model.weighted):
-        yield f"Classes were weighted to balance{_share(model.weighted)}, and risks were then recalibrated on held-out predictions."
-    elif len(search.weightings) > 1:
-        yield "Class weights were considered and not used, since they did not clearly lower held-out log loss."
+        yield f"Classes were weighted to balance{_share(model.weighted)}."
+        yield "The risks of a weighted fit were recalibrated on held-out predictions."
+    elif isinstance(model, LabelModels) and len(search.weightings) > 1:
+        yield "Class weights were not used, since they did not clearly lower held-out log loss."
 
 
 def _share(used: np.ndarray | bool) -> str:

@@ -1,0 +1,149 @@
+"""One label, or one class against the rest: its numbers, curves and threshold slider."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from rarefit.metrics.scoring import SLOPE_PATIENTS
+from rarefit.report import plot_calibration, plot_decision_curve, plot_precision_recall, plot_roc
+from rarefit.report.gallery import Gallery
+from rarefit.report.numbers import percent
+from rarefit.report.page import Block, Cell, Columns, Drawer, Figure, Slider, Table, Text
+from rarefit.workflow.reporting.facts import Study
+from rarefit.workflow.reporting.flags import flag_columns, per_thousand
+from rarefit.workflow.reporting.lookup import MACRO, Results
+from rarefit.workflow.reporting.wording import METRICS, counted
+
+_CURVE_SIZE = (400, 230)
+_RANKING = ["auroc", "average_precision", "brier", "log_loss"]
+_CALIBRATION = ["observed_over_expected", "calibration_intercept", "calibration_slope"]
+_FLAGS = ["threshold", "sensitivity", "specificity", "ppv", "npv", "f1"]
+
+
+def metric_table(title: str, results: Results, label: str, metrics: list[str], caption: str = "") -> Table:
+    known = [metric for metric in metrics if results.has(label, metric)]
+    rows = [[Cell(METRICS[each].name, METRICS[each].meaning), results.cell(label, each)] for each in known]
+    return Table(title, ["Measure", "Estimate, 95% interval"], rows, caption)
+
+
+@dataclass(frozen=True)
+class LabelView:
+    study: Study
+    results: Results
+    gallery: Gallery
+    label: str
+
+    def drawer(self, anchor: str, is_open: bool) -> Drawer:
+        notes = [note for note in self.results.measured.notes if note.subject == self.label]
+        warnings = [Text(note.shareable, "warning") for note in notes if note.severity == "warning"]
+        detail = f"{counted(self._counts.positives, 'positive')} · AUROC {self._text('auroc')}"
+        return Drawer(self.label, [*warnings, *self.blocks()], detail, anchor, is_open)
+
+    def blocks(self) -> Iterator[Block]:
+        tables = [
+            metric_table(
+                "Ranking and risks", self.results, self.label, _RANKING + _CALIBRATION, self._caveat()
+            ),
+            metric_table("Flags", self.results, self.label, _FLAGS),
+        ]
+        yield Columns([table for table in tables if table.rows] or [Text("Nothing could be measured.")])
+        if (grid := self.results.curve("grid", self.label)) is None:
+            return
+        figures = [self._roc(), self._precision_recall()]
+        if self.results.curve("calibration", self.label) is not None:
+            figures += (
+                [self._calibration()] if self._is_class else [self._calibration(), self._decision(grid)]
+            )
+        yield Columns(figures, narrow=len(figures) == 3)
+        if not self._is_class and per_thousand(self._counts):
+            yield flag_columns(self.study, self._counts)
+        yield self._slider(grid)
+
+    @property
+    def _counts(self) -> Any:
+        return self.results.counts[self.label]
+
+    @property
+    def _is_class(self) -> bool:
+        return self.study.task == "multiclass"
+
+    def _value(self, metric: str) -> float:
+        return self.results.value(self.label, metric)
+
+    def _text(self, metric: str) -> str:
+        return self.results.text(self.label, metric)
+
+    def _caveat(self) -> str:
+        if self.results.split != "cv":
+            return ""
+        caveat = "In cross-validation, observed / expected is near 1 by construction: judge the curve."
+        if self._counts.positive_patients < SLOPE_PATIENTS:
+            caveat += f" With under {SLOPE_PATIENTS} positive patients, a slope would be mostly noise."
+        return caveat
+
+    def _roc(self) -> Figure:
+        return self._draw(
+            "roc",
+            plot_roc,
+            point=(1 - self._value("specificity"), self._value("sensitivity")),
+            title="ROC curve",
+            caption="Each threshold trades positives found against false alarms; top left is best. "
+            "The dashed line is chance, and the dot marks the flags in use.",
+            alt=f"The area under it is {self._text('auroc')}.",
+        )
+
+    def _precision_recall(self) -> Figure:
+        return self._draw(
+            "precision_recall",
+            plot_precision_recall,
+            prevalence=self._counts.assumed_prevalence,
+            point=(self._value("sensitivity"), self._value("ppv")),
+            title="Precision-recall curve",
+            caption="What finding more positives costs in wrong flags. The dashed line is chance.",
+            alt=f"Average precision is {self._text('average_precision')}.",
+        )
+
+    def _calibration(self) -> Figure:
+        return self._draw(
+            "calibration",
+            plot_calibration,
+            spread=self.results.curve("spread", self.label),
+            title="Calibration",
+            caption="Right risks follow the dashed line; below it, they are too high. The band is a 95% "
+            "interval. The strip shows where the risks of positives and of negatives lie.",
+            alt=f"Observed over expected is {self._text('observed_over_expected')}.",
+        )
+
+    def _decision(self, grid: pd.DataFrame) -> Figure:
+        better = grid["threshold"][grid["net_benefit"] > grid["treat_all"].clip(lower=0)]
+        span = f"between {percent(better.min())} and {percent(better.max())}" if len(better) else "nowhere"
+        return self._draw(
+            "grid",
+            plot_decision_curve,
+            title="Decision curve",
+            caption="Positives found, less false alarms weighed by the odds of the threshold. The model "
+            "helps where it is above both flagging everyone (dashed) and flagging no one (zero).",
+            alt=f"The thresholds at which the model beats both lie {span}.",
+        )
+
+    def _draw(self, curve: str, plot: Any, title: str, alt: str, **options: Any) -> Figure:
+        name = f"{title.removesuffix(' curve')} {self.results.split}"
+        name += f" {self.label}" if self.results.overall == MACRO else ""
+        table, alt = self.results.curve(curve, self.label), f"{title} for {self.label}. {alt}"
+        size = (270, 200) if self._is_class else _CURVE_SIZE
+        return self.gallery.draw(name, plot, table, size, title=title, alt=alt, reuse=True, **options)
+
+    def _slider(self, grid: pd.DataFrame) -> Slider:
+        counts = self._counts
+        own = counts.assumed_prevalence if math.isnan(counts.threshold) else counts.threshold
+        start = int((grid["threshold"] - own).abs().argmin())
+        steps = zip(*(grid[name].tolist() for name in ("threshold", "tp", "fn", "fp", "tn")), strict=True)
+        caption = "A threshold picked here is picked on these same rows, so expect a little less on new ones."
+        if self._is_class:
+            caption += " The class is taken against all the others."
+        elif self.results.split == "cv":
+            caption += " The counts can differ from those above, where each fold had its own threshold."
+        return Slider(self.label, list(steps), start, self.study.population.get(self.label), caption)
