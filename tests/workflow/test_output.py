@@ -22,6 +22,10 @@ def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def names_in(folder):
+    return [path.name for path in folder.iterdir()]
+
+
 def in_new_process(script, cwd):
     imports = "import os, resource, signal; from rarefit.workflow.output import *\n"
     command = [sys.executable, "-c", imports + textwrap.dedent(script)]
@@ -39,8 +43,8 @@ def test_an_earlier_run_is_replaced_only_by_force_and_then_wholly(tmp_path, earl
         write(tmp_path / "run", "later")
     assert snapshot(tmp_path / "run") == earlier
     write(tmp_path / "run", "later", force=True)
-    assert os.listdir(tmp_path / "run" / "figures") == ["later.svg"]
-    assert os.listdir(tmp_path) == ["run"]
+    assert names_in(tmp_path / "run" / "figures") == ["later.svg"]
+    assert names_in(tmp_path) == ["run"]
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "labels.csv", "figures/mine.svg", "old/model.json"])
@@ -78,7 +82,7 @@ def test_ctrl_c_leaves_the_earlier_run_and_nothing_else(tmp_path, earlier):
         (folder / "model.json").write_text("half")
         signal.raise_signal(signal.SIGINT)
     assert snapshot(tmp_path / "run") == earlier
-    assert os.listdir(tmp_path) == ["run"]
+    assert names_in(tmp_path) == ["run"]
 
 
 def test_ctrl_c_between_the_two_renames_puts_the_earlier_run_back(tmp_path, earlier, monkeypatch):
@@ -93,7 +97,7 @@ def test_ctrl_c_between_the_two_renames_puts_the_earlier_run_back(tmp_path, earl
     with pytest.raises(KeyboardInterrupt):
         write(tmp_path / "run", "later", force=True)
     assert snapshot(tmp_path / "run") == earlier
-    assert os.listdir(tmp_path) == ["run"]
+    assert names_in(tmp_path) == ["run"]
 
 
 def test_a_killed_process_leaves_the_earlier_run_and_does_not_block_the_next(tmp_path, earlier):
@@ -116,7 +120,7 @@ def test_a_full_disk_leaves_the_earlier_run(tmp_path, earlier):
     """
     assert "RarefitError: run could not be written" in in_new_process(script, tmp_path).stderr
     assert snapshot(tmp_path / "run") == earlier
-    assert os.listdir(tmp_path) == ["run"]
+    assert names_in(tmp_path) == ["run"]
 
 
 @pytest.mark.parametrize("locked", [".", "run"])
@@ -133,7 +137,7 @@ def test_of_two_runs_at_one_folder_the_first_to_finish_stays_whole(tmp_path):
         (slower / "model.json").write_text("slower")
         write(tmp_path / "run", "faster")
     assert (tmp_path / "run" / "model.json").read_text() == "faster"
-    assert os.listdir(tmp_path) == ["run"]
+    assert names_in(tmp_path) == ["run"]
 
 
 def test_a_file_is_replaced_only_by_force_and_only_when_complete(tmp_path):

@@ -1,5 +1,7 @@
 """The command line: options in, progress and messages out. It loads no numerical library until it must."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -17,6 +19,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Arrow's own allocator reserves a gigabyte at once, which counts against a job's memory limit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Importing makes a million long-lived objects. Searching them for garbage would take a tenth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="rarefit")
     except RarefitError as error:

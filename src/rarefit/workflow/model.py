@@ -163,22 +163,12 @@ class Model(Stored):
 
     def describe(self) -> list[str]:
         """What a reader of the predictions must know about each label."""
-        if not isinstance(self.head, LabelHead):
-            shares = zip(self.names, self.head.prevalence, strict=True)
-            return [
-                f"The risks assume these shares: {', '.join(f'{name} {share:.1%}' for name, share in shares)}."
-            ]
-        return [
-            f"{name}: risks assume a prevalence of {prevalence:.2%}; "
-            + (
-                "no flags, since the risk is constant."
-                if threshold is None
-                else f"flagged from {threshold:.3g}."
-            )
-            for name, prevalence, threshold in zip(
-                self.names, self.head.prevalence, self.head.threshold, strict=True
-            )
-        ]
+        shares = zip(self.names, self.head.prevalence, strict=True)
+        lines = [f"{name}: risks assume a prevalence of {share:.2%}" for name, share in shares]
+        if isinstance(self.head, ClassHead):
+            return lines
+        flags = ("no flags" if at is None else f"flagged from {at:.3g}" for at in self.head.threshold)
+        return [f"{line}; {flag}" for line, flag in zip(lines, flags, strict=True)]
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
