@@ -26,9 +26,8 @@ def spread_table(layout: Layout, parts: Sequence[Any], columns: Sequence[NumberC
         encoded = dense(gather(parts, layout.columns[column.name][: len(column.terms)]))
         known = encoded[encoded[:, 1] == 0, 0] if column.marks_missing else encoded[:, 0]
         values = known * column.scale + column.centre
-        low, high = np.quantile(values, [0.01, 0.99])
-        counts, edges = np.histogram(values, BINS, (min(low, column.knots[0]), max(high, column.knots[-1])))
-        rows += zip([column.name] * BINS, edges[:-1], edges[1:], counts, strict=True)
+        counts, edges = _histogram(np.sort(values), column.knots)
+        rows += zip([column.name] * len(counts), edges[:-1], edges[1:], counts, strict=True)
     return pd.DataFrame(rows, columns=SPREAD_COLUMNS)
 
 
@@ -44,8 +43,9 @@ def curve_table(
     """`Explanation.curves`. A label in `errors` gets a pointwise 95% band."""
     splined = layout.splined(model.coef)
     rows: list[tuple] = []
-    starts, ends = spread["start"].to_numpy()[::BINS], spread["end"].to_numpy()[BINS - 1 :: BINS]
-    for column, values in zip(columns, np.linspace(starts, ends, POINTS, axis=1), strict=True):
+    for column, (_, bins) in zip(columns, spread.groupby("column", sort=False), strict=True):
+        start, end = max(bins["start"].min(), column.low), min(bins["end"].max(), column.high)
+        values = np.linspace(start, end, POINTS)
         X = np.tile(average, (POINTS, 1))
         X[:, layout.columns[column.name]] = _encoded(column, values)
         risk, low, high = _risks(X, model, names, errors)
@@ -55,6 +55,17 @@ def curve_table(
                 [names[k]] * POINTS, [column.name] * POINTS, values, risk[k], low[k], high[k], strict=True
             )
     return pd.DataFrame(rows, columns=CURVE_COLUMNS)
+
+
+def _histogram(ordered: np.ndarray, knots: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """Bins are a whole number of the values' own steps wide, or rounded values would look like a comb."""
+    tail = len(ordered) // 100
+    low, high = min(ordered[tail], knots[0]), max(ordered[-1 - tail], knots[-1])
+    gaps = np.diff(ordered)
+    step = min(np.median(gaps[gaps > 0]), (high - low) / 5)
+    width = step * np.ceil((high - low) / BINS / step)
+    edges = np.arange(low - step / 2, high + width, width)
+    return np.diff(np.searchsorted(ordered, edges)), edges
 
 
 def _encoded(column: NumberColumn, values: np.ndarray) -> np.ndarray:

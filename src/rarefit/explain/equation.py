@@ -1,7 +1,7 @@
 """The model as plain text, complete enough to compute a risk by hand."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,11 @@ LEGEND = "# A name in quotes is that column's value. [...] is 1 where it holds, 
 
 
 def equation(
-    layout: Layout, encoder: Encoder | None, model: LabelModels | ClassModel, names: Sequence[str]
+    layout: Layout,
+    encoder: Encoder | None,
+    model: LabelModels | ClassModel,
+    names: Sequence[str],
+    positive: Mapping[str, object],
 ) -> str:
     """Each logit, how risks follow from them, and how missing values, levels and splines are read."""
     code = model.decoder.code if isinstance(model, ClassModel) else None
@@ -25,6 +29,9 @@ def equation(
         risks = _class_risks(model.decoder, names, learners)
     else:
         risks = [f"risk({_quote(name)}) = 1 / (1 + exp(-logit({_quote(name)})))" for name in names]
+        risks += [
+            f"# It is the risk of {_quote(str(value))}." for value in positive.values() if len(names) == 1
+        ]
     used = {term.column for position, term in layout.terms.items() if model.coef[:, position].any()}
     columns = [column for column in encoder.columns if column.name in used] if encoder else []
     splined = layout.splined(model.coef)
@@ -33,7 +40,7 @@ def equation(
         *_logits(layout, model.coef, model.intercept, learners),
         risks,
         [line for column in numbers if np.any(splined.get(column.name)) for line in _splines(column)],
-        [LEGEND, *(line for column in columns for line in _reading(column))] if columns else [],
+        [LEGEND, *map(_reading, columns)] if columns else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -82,16 +89,13 @@ def _splines(column: NumberColumn) -> Iterator[str]:
         yield f"  + {(before - knot) / (last - before):.14g} * {cubes[last]}) / {(last - inner[0]) ** 2:.10g}"
 
 
-def _reading(column: NumberColumn | CategoryColumn) -> Iterator[str]:
-    name = _quote(column.name)
+def _reading(column: NumberColumn | CategoryColumn) -> str:
+    rule = f"{_quote(column.name)}: missing counts as"
     if isinstance(column, NumberColumn):
-        unit = f"  # in {_quote(column.unit)}" if column.unit else ""
-        yield f"{name}: a missing value counts as {column.median:.15g}{unit}"
-        return
+        return f"{rule} {column.median:.15g}" + f"  # in {_quote(column.unit)}" * bool(column.unit)
     levels = ", ".join(_quote(level) for level in column.levels if level not in (MISSING_LEVEL, OTHER_LEVEL))
     blank = MISSING_LEVEL if MISSING_LEVEL in column.levels else column.fallback
-    yield f"{name}: a missing value counts as {_quote(blank)}"
-    yield f"{name}: a value outside {{{levels}}} counts as {_quote(column.fallback)}"
+    return f"{rule} {_quote(blank)}; anything but {{{levels}}} as {_quote(column.fallback)}"
 
 
 def _class_risks(decoder: Decoder, names: Sequence[str], learners: Sequence[str]) -> list[str]:

@@ -62,8 +62,10 @@ def _terms(layout: Layout, deviation: np.ndarray) -> pd.DataFrame:
     rows: list[tuple] = [(INTERCEPT, INTERCEPT, "intercept", None, np.nan)]
     for position in layout.stated:
         term = layout.terms[position]
-        spread = deviation[position] * term.scale if term.kind == "number" else np.nan
-        rows.append((term.name, term.column, term.kind, term.reference, spread))
+        unscaled = (term.centre, term.scale) == (0, 1)  # As only 0/1 columns are.
+        kind = "flag" if term.kind == "number" and unscaled else term.kind
+        spread = deviation[position] * term.scale if kind == "number" else np.nan
+        rows.append((term.name, term.column, kind, term.reference, spread))
     return pd.DataFrame(rows, columns=["term", "column", "kind", "reference", "spread"])
 
 

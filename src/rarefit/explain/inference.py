@@ -79,8 +79,8 @@ def _separation(fit: Fit, peak: Likelihood, spreads: list[Uncertainty]) -> Separ
     separated = int(np.sum((X * (X @ openness)).sum(axis=1) > 1e-8)) if flat.size else 0
     if not separated:
         return None
-    label = fit.names[0] if len(fit.names) == 1 else "the class"
-    if separated == len(y) and len(fit.names) == 1:
+    label = fit.names[0] if len(fit.names) == 1 else None
+    if separated == len(y) and label is not None:
         return Separation(label, complete_separators(X[:, 1:], y, peak.coef[0, 1:]))
     varies = dense(X.max(axis=0)) > dense(X.min(axis=0))
     return Separation(label, np.flatnonzero((varies & (np.diag(openness) > 1e-8))[1:]).tolist(), separated)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rarefit.encoding.spelling import counted, quoted
-from rarefit.explain.layout import Layout, dense, is_sparse
+from rarefit.explain.layout import EMBEDDING, Layout, dense, is_sparse
 from rarefit.notes import Note
 
 SCREENED_ROWS = 500  # Of each outcome. Overlap among these clears most columns without a full pass.
@@ -25,25 +25,24 @@ UNDER_A_PENALTY = (
 
 @dataclass(frozen=True)
 class Separation:
-    """The terms at `positions` separate `label`; `rows` counts those they decide, if not all."""
+    """The terms at `positions` separate `label`, or a softmax's classes. `rows` is None if in all rows."""
 
-    label: str
+    label: str | None
     positions: Sequence[int]
     rows: int | None = None
 
     def note(self, layout: Layout, penalty: str) -> Note:
         owner = {position: column for column, own in layout.columns.items() for position in own}
         columns = list(dict.fromkeys(owner[position] for position in self.positions))
-        alone = len(columns) == len(self.positions) and all(p in layout.terms for p in self.positions)
-        names = [layout.terms[position].name for position in self.positions] if alone else columns
-        kind, where = (
-            ("Quasi-complete", counted(self.rows, "row")) if self.rows else ("Complete", "every row")
+        one_each = len(columns) == len(self.positions) and EMBEDDING not in columns
+        names = quoted([layout.terms[position].name for position in self.positions] if one_each else columns)
+        what = (
+            "some class is ruled out by" if self.label is None else f"{self.label!r} follows perfectly from"
         )
-        message = f"{kind} separation: {self.label!r} follows perfectly from {quoted(names)} in {where}. "
+        kind, rows = ("Quasi-complete", counted(self.rows, "row")) if self.rows else ("Complete", "every row")
+        message = f"{kind} separation: {what} {names} in {rows}. {CONSEQUENCES.get(penalty, UNDER_A_PENALTY)}"
         serious = not self.rows or penalty in CONSEQUENCES
-        subject = ", ".join(columns[:6])
-        consequence = CONSEQUENCES.get(penalty, UNDER_A_PENALTY)
-        return Note("warning" if serious else "note", "separation", subject, message + consequence)
+        return Note("warning" if serious else "note", "separation", ", ".join(columns[:6]), message)
 
 
 def screen(label: str, X: Any, y: np.ndarray, coef: np.ndarray, n_labels: int) -> Separation | None:
@@ -63,13 +62,12 @@ def screen(label: str, X: Any, y: np.ndarray, coef: np.ndarray, n_labels: int) -
         return Separation(label, positions[complete].tolist())
     if counts.min() > X.shape[1] and (together := _fewest_terms(X, coef, positive, negative)):
         return Separation(label, together)
-    if telling.any():
-        values = dense(X[:, positions[telling]])
-        beyond = [
-            (values[own] != _boundary(values, positive, negative)).any(axis=1) for own in (positive, negative)
-        ]
-        return Separation(label, positions[telling].tolist(), sum(map(np.count_nonzero, beyond)))
-    return None
+    if not telling.any():
+        return None
+    sides = [dense(X[:, positions[telling]][rows]) for rows in (positive, negative)]
+    shared, _ = _overlap(*sides)
+    n_rows = sum(int((side != shared).any(axis=1).sum()) for side in sides)
+    return Separation(label, positions[telling].tolist(), n_rows)
 
 
 def complete_separators(X: Any, y: np.ndarray, coef: np.ndarray) -> list[int]:
@@ -94,10 +92,6 @@ def _overlap(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:
     """Where the range that both sides share starts and ends, in each column. A gap ends before it starts."""
     start = np.maximum(dense(first.min(axis=0)), dense(second.min(axis=0)))
     return start, np.minimum(dense(first.max(axis=0)), dense(second.max(axis=0)))
-
-
-def _boundary(values: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
-    return _overlap(values[positive], values[negative])[0]
 
 
 def _count_equal(X: Any, value: np.ndarray) -> np.ndarray:

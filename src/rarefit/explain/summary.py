@@ -62,7 +62,7 @@ def explain_model(
         importance=importance_table(layout, parts, names, coef, deviation),
         curves=curve_table(layout, curved, spread, average, model, names, errors),
         spread=spread,
-        equation=equation(layout, encoder, model, names),
+        equation=equation(layout, encoder, model, names, positive),
         method=f"{compared} {intervals}",
         average=average,
         notes=[

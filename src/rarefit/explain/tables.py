@@ -19,8 +19,9 @@ class Explanation:
     """One row for each label and term: `EFFECT_COLUMNS`, then `column`, `kind`, `reference` and `spread`.
 
     In multiclass the label names the comparison ("b vs a"). `kind` is "intercept", "number" (per unit;
-    `spread` is the column's standard deviation), "level" (against the level in `reference`), "missing"
-    or "spline" (no odds ratio: see `curves`). A column's terms are adjacent. What is undefined is NaN.
+    `spread` is the column's standard deviation), "flag" (1 against 0), "level" (against the level in
+    `reference`), "missing" or "spline" (no odds ratio: see `curves`). A column's terms are adjacent.
+    What is undefined is NaN.
     """
     importance: pd.DataFrame
     """`label`, `column`, `importance`, `share`; largest first within a label or class.

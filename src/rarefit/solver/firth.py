@@ -5,8 +5,7 @@ among the columns (Heinze and Schemper 2002). The penalty does not depend on how
 scaled or mixed, so the work is done on whitened columns, and redundant directions simply drop out.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +27,7 @@ class _Point:
     value: float
     gradient: np.ndarray
     inverse_curvature: np.ndarray
+    most_leverage: float
 
     def steps(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cheapest step that raises `direction @ theta` by 1, and Newton's step that holds it."""
@@ -48,8 +48,10 @@ class FirthFit:
         X, self._y = X if used.all() else X[used], y[used].astype(float)
         self._weights = weights[used] / weights[used].mean()
         self._columns, self._basis = _whiten(X)
-        climbs = [self._climb(start) for start in self._starts(X)]
-        self._peak, self.converged = max(climbs, key=lambda climb: climb[0].value)
+        # Curvature is greatest at zero. From the base rate of a rare label, the first steps overshoot.
+        self._peak, self.converged = self._climb(self._evaluate(np.zeros(len(self._columns))))
+        if self._peak.most_leverage > 0.2:
+            self._retry_past_outliers(X)
         self.estimate = self._basis @ self._peak.theta
 
     def corrected_intercept(self) -> float:
@@ -96,25 +98,26 @@ class FirthFit:
             point = self._move(point, refit + (target - distance) * outward)
         return np.nan
 
-    def _starts(self, X: np.ndarray) -> Iterator[_Point]:
-        """Zero, where curvature is greatest and no step overshoots; and the fit with outliers pulled in.
+    def _retry_past_outliers(self, X: np.ndarray) -> None:
+        """The penalty rewards keeping a far outlier's risk near 1/2, which makes a false peak.
 
-        The penalty rewards keeping a far outlier's risk near 1/2, which makes a false peak near zero.
+        So climb again, from the fit in which outliers are pulled in, and keep the higher peak.
         """
-        zero = self._evaluate(np.zeros(len(self._columns)))
-        yield zero
-        low, high = np.quantile(X[:: 1 + len(X) // ROW_BLOCK], [0.1, 0.9], axis=0, method="nearest")
+        low, high = np.quantile(X, [0.1, 0.9], axis=0, method="nearest")
         reach = np.where(high > low, 3 * (high - low), np.inf)
         tamed = np.clip(X, low - reach, high + reach)
-        if (tamed != X).any():
+        if not np.array_equal(tamed, X):
             estimate = FirthFit(tamed, self._y, self._weights).estimate
-            yield self._move(zero, self._columns @ (X @ estimate[1:] + estimate[0]) / len(X))
+            theta = self._columns @ (X @ estimate[1:] + estimate[0]) / len(X)
+            peak, converged = self._climb(self._move(self._peak, theta - self._peak.theta))
+            if peak.value > self._peak.value:
+                self._peak, self.converged = peak, converged
 
     def _climb(self, point: _Point) -> tuple[_Point, bool]:
         for _ in range(MAX_STEPS):
             step = point.inverse_curvature @ point.gradient
             if point.gradient @ step < TOLERANCE:
-                return _Point(point.theta + step, point.value, point.gradient, point.inverse_curvature), True
+                return replace(point, theta=point.theta + step), True
             point = self._move(point, step, at_least=point.value)
         return point, False
 
@@ -149,7 +152,7 @@ class FirthFit:
         sizes, axes = np.linalg.eigh(curvature)
         # The objective is not concave everywhere: where it is flat or bends upwards, still go uphill.
         inverse = _gram(whitener.T @ axes / np.sqrt(np.maximum(np.abs(sizes), 0.02)))
-        return _Point(theta, np.log(np.diag(factor)).sum() - loss, gradient, inverse)
+        return _Point(theta, np.log(np.diag(factor)).sum() - loss, gradient, inverse, leverage.max())
 
 
 def firth_predictor(

@@ -13,9 +13,8 @@ from rarefit.errors import RarefitError
 from rarefit.explain.fits import learners_to_classes
 from rarefit.explain.importance import contributions
 from rarefit.explain.layout import Layout
-from rarefit.sheets import Sheet
+from rarefit.sheets import Sheet, Source
 from rarefit.workflow.heads import ClassHead
-from rarefit.workflow.inputs import Source
 from rarefit.workflow.model import Model, load
 from rarefit.workflow.run import Run
 
@@ -38,13 +37,13 @@ def explain(
     `logit`. The other options are those of `Model.inputs`: `images`, `embeddings`, `id` and so on.
     """
     model = load(model)
-    chosen = _chosen(labels, model.names)
+    chosen = chosen_labels(labels, model.names)
     layout = Layout(model.encoder, len(model.average))
     rows = model.read(data, sheet, no_header)
     _check_size(rows, len(chosen), len(layout.columns))
     inputs = model.inputs(rows, **options)
 
-    coef, intercept = (values[chosen] for values in _logit_of_each_label(model))
+    coef, intercept = (values[chosen] for values in logit_of_each_label(model))
     average = np.array(model.average)
     parts = contributions(layout, inputs.parts, coef, average).reshape(len(layout.columns), -1)
     cases = rows.take(inputs.usable)
@@ -65,7 +64,8 @@ def explain(
     return Run({"contributions": table}, [*rows.notes, *inputs.notes], draw)
 
 
-def _chosen(labels: str | Sequence[str] | None, names: list[str]) -> list[int]:
+def chosen_labels(labels: str | Sequence[str] | None, names: list[str]) -> list[int]:
+    """The positions of the labels or classes asked for; of all, if none is."""
     wanted = [labels] if isinstance(labels, str) else [str(label) for label in labels or ()]
     positions = match(wanted, names)
     for label, position in zip(wanted, positions, strict=True):
@@ -79,12 +79,13 @@ def _chosen(labels: str | Sequence[str] | None, names: list[str]) -> list[int]:
 def _check_size(rows: Sheet, n_labels: int, n_columns: int) -> None:
     if rows.n_rows * n_labels * n_columns > MOST_CONTRIBUTIONS:
         raise RarefitError(
-            f"{rows.source}: {rows.n_rows:,} rows × {n_labels:,} labels × {n_columns:,} columns make more than "
-            f"{MOST_CONTRIBUTIONS:,} contributions. Choose some labels with --labels, or give fewer rows."
+            f"{rows.source}: {rows.n_rows:,} rows × {n_labels:,} labels × {n_columns:,} columns make more "
+            f"than {MOST_CONTRIBUTIONS:,} contributions. Choose some labels with --labels, or give fewer rows."
         )
 
 
-def _logit_of_each_label(model: Model) -> tuple[np.ndarray, np.ndarray]:
+def logit_of_each_label(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """Coefficients and an intercept for each label or class."""
     if not isinstance(model.head, ClassHead):
         return model.coef, model.intercept
     mixing = learners_to_classes(model.head.decoder.code, len(model.names))

@@ -20,7 +20,7 @@ from rarefit.images.folders import list_images
 from rarefit.notes import Note
 from rarefit.progress import Progress, silent
 from rarefit.report.heatmaps import CAUTION, HeatMaps, heat_map_files
-from rarefit.workflow.explaining import _chosen, _logit_of_each_label
+from rarefit.workflow.explaining import chosen_labels, logit_of_each_label
 from rarefit.workflow.model import Model
 from rarefit.workflow.run import Run
 
@@ -33,17 +33,21 @@ _COLUMNS_LEFT_OUT = (
 
 def explain_images(
     model: Model,
-    images: Sequence[str | Path],
+    files: Sequence[str | Path],
     *,
     labels: str | Sequence[str] | None = None,
     backbone: str | Path | None = None,
     device: str = "auto",
     progress: Progress = silent,
+    **for_sheets: object,
 ) -> Run:
     """Heat maps for image files, or for all images in folders. Tables: `logits` and `contributions`."""
+    if for_sheets:
+        option = next(iter(for_sheets)).replace("_", "-")
+        raise RarefitError(f"--{option} goes with a sheet, not with image files. Leave it out.")
     if model.embedding is None or model.embedding.recipe is None:
         raise RarefitError("Heat maps need a model trained with --images, or on a file from `rarefit embed`.")
-    paths, chosen = _expand(images), _chosen(labels, model.names)
+    paths, chosen = _expand(files), chosen_labels(labels, model.names)
     require_extra("images")
     from rarefit.images.embedder import find_again
     from rarefit.images.patches import read_patches
@@ -62,9 +66,9 @@ def explain_images(
     return Run(tables, notes, partial(heat_map_files, maps, notes))
 
 
-def _expand(images: Sequence[str | Path]) -> list[Path]:
+def _expand(files: Sequence[str | Path]) -> list[Path]:
     paths = []
-    for given in map(Path, images):
+    for given in map(Path, files):
         paths += [given / name for name in list_images(given)] if given.is_dir() else [given]
     if not 0 < len(paths) <= MAX_IMAGES:
         raise RarefitError(f"Heat maps are drawn for 1 to {MAX_IMAGES} images at a time, not {len(paths):,}.")
@@ -76,7 +80,7 @@ def _heat_maps(
 ) -> HeatMaps:
     start = len(model.encoder.terms) if model.encoder else 0
     block = slice(start, start + patches.shape[2])
-    coef, intercept = (values[chosen] for values in _logit_of_each_label(model))
+    coef, intercept = (values[chosen] for values in logit_of_each_label(model))
     average = np.array(model.average)
     excess = (patches - average[block]) @ coef[:, block].T
     return HeatMaps(
