@@ -73,6 +73,15 @@ def test_an_interrupted_run_resumes(folder, backbone):
     assert torch.get_num_threads() == threads
 
 
+def test_a_file_that_changes_meanwhile_is_not_cached_under_its_old_content(folder, backbone):
+    def overwrite(stage, done, total):
+        if stage == "Checking images" and done == total:
+            Image.new("L", (9, 9)).save(folder / "39.png")
+
+    with pytest.raises(RarefitError, match=r"39\.png changed"):
+        join_all(folder, overwrite, backbone=backbone)
+
+
 def test_one_picture_in_two_formats_has_one_fingerprint(folder, backbone):
     Image.open(folder / "03.png").save(folder / "copy.tiff")
     prints = join_all(folder, backbone=backbone).fingerprints
@@ -87,7 +96,7 @@ def test_missing_and_unreadable_images_are_listed_before_any_is_embedded(folder,
         RarefitError, match=r"(?s)3 of 5.*01 is incomplete.*link cannot be opened.*gone is not in"
     ):
         open_source(folder, backbone=backbone).join(ids, "sheet.csv", lambda stage, *_: stages.add(stage))
-    assert stages == {"Checking images"}
+    assert "Embedding images" not in stages
     joined = open_source(folder, backbone=backbone, skip_bad=True).join(ids, "sheet.csv")
     assert joined.found.tolist() == [True, False, False, False, True]
     np.testing.assert_array_equal(joined.vectors.any(axis=1), joined.found)

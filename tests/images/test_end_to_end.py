@@ -37,7 +37,8 @@ def test_the_default_backbones_map_peaks_at_the_square_and_sums_to_the_logit(tmp
     run = model.explain(new)
 
     peak = run.contributions.loc[run.contributions["contribution"].idxmax()]
-    assert 12 <= (peak["row"] + 0.5) * 96 / 16 <= 36 and 88 <= (peak["column"] + 0.5) * 128 / 16 <= 112
+    # The square spans the patches 2 to 5 down and 11 to 13 across; those that touch it see its edges.
+    assert 1 <= peak["row"] <= 6 and 10 <= peak["column"] <= 14
     logit = run.contributions["contribution"].sum() + run.logits["baseline"].item()
     assert sigmoid(-logit) == pytest.approx(1 - model.predict(new.parent)["square_risk"].item(), rel=1e-3)
     page = (run.save(tmp_path / "maps") / "report.html").read_text(encoding="utf-8")

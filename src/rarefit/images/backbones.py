@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import disable_progress_bars
 
 from rarefit.errors import RarefitError
@@ -24,12 +23,17 @@ def backbone_folder(backbone: str, revision: str | None) -> Path:
         with disable_progress_bars():
             files = [_CONFIG, _PREPROCESSOR, _WEIGHTS]
             return Path(snapshot_download(backbone, revision=revision, allow_patterns=files))
-    except (OSError, HFValidationError) as error:
+    except Exception as error:  # The hub client, its HTTP library and the disk each raise their own.
         raise RarefitError(
             f"The backbone {backbone!r} is no folder here, and could not be fetched from the Hugging Face "
-            f"hub ({str(error).splitlines()[0]}). Check the name and the connection, or give --backbone "
+            f"hub ({first_line(error)}). Check the name and the connection, or give --backbone "
             "a folder that holds the model."
         ) from error
+
+
+def first_line(error: Exception) -> str:
+    """Of a library's message, which often runs to a page."""
+    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 def read_recipe(backbone: str, precision: Precision, revision: str | None = None) -> Recipe:

@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rarefit.errors import RarefitError
 from rarefit.images.backbones import read_recipe
 from rarefit.images.cache import Cache, open_cache
 from rarefit.images.gaps import Faults, Gaps
 from rarefit.images.levels import BadImage
 from rarefit.images.network import native_precision, shared_network
-from rarefit.images.pixels import check_image, read_image, to_square
+from rarefit.images.pixels import check_image, read_file, read_image, to_square
 from rarefit.images.provenance import DEFAULT_BACKBONE, Recipe
 from rarefit.images.vectors import new_matrix
 from rarefit.images.workers import Workers, cluster_workers, local_workers
@@ -42,7 +44,9 @@ class Embedder:
         with warnings.catch_warnings(), pool as workers:
             # The readers warn about harmless oddities of a header, once for each file and without its name.
             warnings.filterwarnings("ignore", module="pydicom|PIL")
+            progress("Finding the backbone", 0, 1)
             recipe = self._recipe(workers)
+            progress("Finding the backbone", 1, 1)
             with open_cache(recipe) as cache:
                 cached = cache.digests()
                 digests, faults = _survey(paths, cached, progress)
@@ -66,13 +70,6 @@ def find_again(trained_on: Recipe, backbone: str | Path | None) -> Recipe:
     recipe = read_recipe(backbone, trained_on.precision, revision)
     trained_on.require_same(recipe, f"The backbone {backbone}", "Give --backbone the original, or retrain.")
     return recipe
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise BadImage(f"cannot be opened: {error.strerror}") from error
 
 
 def _survey(
@@ -103,24 +100,32 @@ def _inspect(cached: set[bytes], path: Path) -> bytes | BadImage:
 def _fill(
     cache: Cache,
     new: dict[bytes, Path],
-    job: Callable[[list[bytes]], _Outcomes],
+    job: Callable[[dict[bytes, bytes]], _Outcomes],
     workers: Workers,
     progress: Progress,
 ) -> dict[bytes, str]:
     """Store each batch as it ends; return the faults. Workers get bytes, so they need no shared disk."""
-    paths = list(new.values())
-    batches = (list(map(read_file, paths[start : start + _BATCH])) for start in range(0, len(paths), _BATCH))
+    digests = list(new)
+    groups = (digests[start : start + _BATCH] for start in range(0, len(new), _BATCH))
+    batches = ({digest: _read_again(new[digest], digest) for digest in group} for group in groups)
     failed: dict[bytes, str] = {}
     done = 0
     for vectors, faults in workers.map(job, batches):
         cache.add(vectors)
         failed |= faults
         done += len(vectors) + len(faults)
-        progress("Embedding images", done, len(paths))
+        progress("Embedding images", done, len(new))
     return failed
 
 
-def _embed_batch(recipe: Recipe, device: str, files: list[bytes]) -> _Outcomes:
+def _read_again(path: Path, digest: bytes) -> bytes:
+    with suppress(BadImage):
+        if hashlib.sha256(data := read_file(path)).digest() == digest:
+            return data
+    raise RarefitError(f"{path} changed during the run. Run it again; the work so far is kept.")
+
+
+def _embed_batch(recipe: Recipe, device: str, files: dict[bytes, bytes]) -> _Outcomes:
     """One thread takes a batch all the way from bytes to vectors.
 
     So one decodes while another runs the network, no core waits for another, and a vector does not
@@ -128,8 +133,7 @@ def _embed_batch(recipe: Recipe, device: str, files: list[bytes]) -> _Outcomes:
     """
     torch.set_num_threads(1)
     images, faults = {}, {}
-    for data in files:
-        digest = hashlib.sha256(data).digest()
+    for digest, data in files.items():
         try:
             images[digest] = to_square(read_image(data), recipe.size)
         except BadImage as fault:

@@ -46,19 +46,18 @@ class Gaps:
         if self.found.all():
             return []
         summary = f"{(~self.found).sum():,} of {len(self.ids):,} rows had no usable image and were left out."
-        return [Note("warning", "bad images", "images", f"{summary}\n{self._listing()}", summary)]
+        message = f"{summary} {'. '.join(self._listing())}."
+        return [Note("warning", "bad images", "images", message, summary)]
 
     def _account(self) -> str:
         count = f"{(~self.found).sum():,} of {len(self.ids):,}"
-        return f"{self.sheet}: {count} images cannot be used.\n{self._listing()}"
+        return "\n  ".join([f"{self.sheet}: {count} images cannot be used.", *self._listing()])
 
-    def _listing(self) -> str:
+    def _listing(self) -> list[str]:
         unreadable = (f"{self.ids[row]} {fault}" for row, fault in sorted(self.faults.items()))
         absent = map(self._absence, np.flatnonzero(self.missing)[:_LISTED].tolist())
-        lines = _first(unreadable, len(self.faults), "unreadable") + _first(
-            absent, self.missing.sum(), "missing"
-        )
-        return "\n".join(f"  {line}" for line in lines)
+        n_unreadable, n_missing = len(self.faults), self.missing.sum()
+        return _first(unreadable, n_unreadable, "unreadable") + _first(absent, n_missing, "missing")
 
     def _absence(self, row: int) -> str:
         name = self.ids[row].as_py()
@@ -66,5 +65,5 @@ class Gaps:
 
 
 def _first(lines: Iterable[str], count: int, kind: str) -> list[str]:
-    rest = [f"and {count - _LISTED:,} more are {kind}"] if count > _LISTED else []
+    rest = [f"{count - _LISTED:,} more are {kind}"] if count > _LISTED else []
     return [*islice(lines, _LISTED), *rest]

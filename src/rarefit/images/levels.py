@@ -7,6 +7,8 @@ from rarefit.errors import RarefitError
 MAX_PIXELS = 80_000_000
 """A mammogram has under 30 million. The limit is checked before any pixel is decoded."""
 
+MAX_BYTES = 10**9
+
 
 class BadImage(RarefitError):
     """The message completes a sentence that starts with the file's name."""

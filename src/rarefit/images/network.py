@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from rarefit.errors import RarefitError
-from rarefit.images.backbones import backbone_folder
+from rarefit.images.backbones import backbone_folder, first_line
 from rarefit.images.provenance import Precision, Recipe
 
 _LOADING = Lock()
@@ -23,7 +23,7 @@ def resolve_device(device: str) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
-        cause = str(error).splitlines()[0]
+        cause = first_line(error)
         raise RarefitError(f"The device {device!r} cannot be used ({cause}). Use --device cpu.") from error
 
 
@@ -94,7 +94,7 @@ def _pretrained(recipe: Recipe) -> torch.nn.Module:
             )
     except Exception as error:  # transformers and safetensors have no common class of error.
         raise RarefitError(
-            f"{unusable}: {str(error).splitlines()[0].rstrip('.')}. Choose a model that transformers "
+            f"{unusable}: {first_line(error)}. Choose a model that transformers "
             "itself supports; a model's own code is never run."
         ) from error
     # Either fault would give random vectors without a sign. The pooler is not used.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -10,10 +11,19 @@ from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION, TiffImageFile
 
 from rarefit.images.dicom import dicom_pixels, open_dicom
 from rarefit.images.folders import is_dicom
-from rarefit.images.levels import MAX_PIXELS, BadImage, check_shape, range_in_use, to_8_bits
+from rarefit.images.levels import MAX_BYTES, MAX_PIXELS, BadImage, check_shape, range_in_use, to_8_bits
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _WHITE_IS_ZERO = 0
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise BadImage(f"takes {size / 1e9:.1f} GB, over the limit of {MAX_BYTES / 1e9:g} GB; reduce it")
+        return path.read_bytes()
+    except OSError as error:
+        raise BadImage(f"cannot be opened: {error.strerror}") from error
 
 
 def read_image(data: bytes) -> Image.Image:
