@@ -49,14 +49,24 @@ def _copies(sheets: Sequence[Sheet], features: Mapping[str, Kind]) -> np.ndarray
     rows = np.flatnonzero((n_equal > 1) & (n_equal <= MOST_COPIES))
     copies = np.full(len(pattern), -1)
     if len(rows):
-        rarest = np.ones((_RAREST + 1, len(rows)))
-        for bits in columns:
-            codes, _ = pd.factorize(bits)
-            rarest[-1] = (np.bincount(codes)[codes[rows]] - n_equal[rows] + 1) / len(pattern)
-            rarest.sort(axis=0)
-        rows = rows[len(pattern) * rarest[:-1].prod(axis=0) < CHANCE]
+        rows = rows[_beyond_chance(columns, rows, n_equal[rows])]
         copies[rows] = pattern[rows]
     return copies
+
+
+def _beyond_chance(columns: Sequence[np.ndarray], rows: np.ndarray, n_equal: np.ndarray) -> np.ndarray:
+    """Which `rows` are too unusual to repeat by chance; none, if chance explains that many equal pairs."""
+    n_rows = len(columns[0])
+    rarest = np.ones((_RAREST + 1, len(rows)))
+    expected_pairs = all_pairs = n_rows * (n_rows - 1) / 2
+    for bits in columns:
+        codes, _ = pd.factorize(bits)
+        counts = np.bincount(codes)
+        expected_pairs *= int(counts @ (counts - 1)) / 2 / all_pairs
+        rarest[-1] = (counts[codes[rows]] - n_equal + 1) / n_rows
+        rarest.sort(axis=0)
+    too_many_pairs = (n_equal - 1).sum() / 2 > expected_pairs + 5 * np.sqrt(expected_pairs)
+    return too_many_pairs & (n_rows * rarest[:-1].prod(axis=0) < CHANCE)
 
 
 def _bits(column: Column, kind: Kind) -> np.ndarray:
@@ -98,8 +108,9 @@ def _note(check: str, matters: bool, cases: Cases, rows: np.ndarray, twins: np.n
 def _copies_in_test(test: Sheet, theirs: np.ndarray, ours: np.ndarray) -> list[Note]:
     n_shared = np.count_nonzero((theirs >= 0) & np.isin(theirs, ours))
     message = (
-        f"In {counted(int(n_shared), 'test row')} of {test.n_rows:,}, every feature duplicates a training row. No id "
-        "says that they are one case, so all were kept. If they are, the test results are too good: remove them."
+        f"In {counted(int(n_shared), 'test row')} of {test.n_rows:,}, every feature duplicates a training "
+        "row. No id says that they are the same cases, so all were kept. If they are, the test results are "
+        "too good: remove them."
     )
     matters = n_shared > NEGLIGIBLE * test.n_rows
     return [Note("warning" if matters else "note", "shared_rows", test.source, message)] if n_shared else []

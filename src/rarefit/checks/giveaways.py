@@ -27,11 +27,11 @@ class _Labels:
 
     names: list[str]
     n_rows: int
-    positive: tuple[np.ndarray, np.ndarray]
-    unknown: tuple[np.ndarray, np.ndarray]
+    positive: tuple[np.ndarray, ...]
+    unknown: tuple[np.ndarray, ...]
     classes: bool
 
-    def totals(self, cells: tuple[np.ndarray, np.ndarray], codes: np.ndarray, n_levels: int) -> np.ndarray:
+    def totals(self, cells: tuple[np.ndarray, ...], codes: np.ndarray, n_levels: int) -> np.ndarray:
         """The number of `cells` at each level: (n_levels, labels)."""
         rows, labels = cells
         counts = np.bincount(codes[rows] * len(self.names) + labels, minlength=n_levels * len(self.names))

@@ -5,9 +5,12 @@ explains 15% of the largest possible Cox-Snell R².
 """
 
 import math
+from typing import Literal
+
+import pandas as pd
 
 from rarefit.checks.counts import count_labels
-from rarefit.encoding.spelling import counted
+from rarefit.encoding.spelling import counted, quoted
 from rarefit.notes import Note
 from rarefit.sheets import Study
 
@@ -27,19 +30,29 @@ def patients_needed(prevalence: float, n_parameters: int) -> int:
 
 
 def check_sample_size(study: Study, n_parameters: int) -> list[Note]:
-    """A note for each label that falls short, and a warning where it has under a third of what it needs."""
-    notes = []
-    for label in count_labels(study.training, study.scheme).itertuples():
-        if not (n_parameters and 0 < label.prevalence < 1):
-            continue
-        needed = patients_needed(label.prevalence, n_parameters)
-        if label.patients < needed:
-            message = (
-                f"{label.label!r} has {counted(label.positive_patients, 'positive patient')} among "
-                f"{label.patients:,}, for {counted(n_parameters, 'parameter')}. Riley's criteria ask for "
-                f"{needed:,} patients, {math.ceil(needed * label.prevalence):,} of them positive. Nothing was "
-                "left out: expect unstable effects, and trust only held-out results."
-            )
-            far_short = 3 * label.patients < needed
-            notes.append(Note("warning" if far_short else "note", "sample_size", label.label, message))
-    return notes
+    """One warning for the labels with under a third of what they need; one note for others short of it."""
+    counts = count_labels(study.training, study.scheme)
+    counts = counts[(counts["prevalence"] > 0) & (counts["prevalence"] < 1) & (n_parameters > 0)]
+    counts = counts.assign(needed=[patients_needed(share, n_parameters) for share in counts["prevalence"]])
+    far_short = 3 * counts["patients"] < counts["needed"]
+    short = (counts["patients"] < counts["needed"]) & ~far_short
+    findings: dict[Literal["note", "warning"], pd.DataFrame] = {
+        "warning": counts[far_short],
+        "note": counts[short],
+    }
+    return [
+        Note(severity, "sample_size", labels["label"].iloc[0], _shortfall(labels, n_parameters))
+        for severity, labels in findings.items()
+        if len(labels)
+    ]
+
+
+def _shortfall(labels: pd.DataFrame, n_parameters: int) -> str:
+    first, others = labels.iloc[0], labels["label"].iloc[1:]
+    return (
+        f"Too few positives for {counted(n_parameters, 'parameter')}: {first.label!r} has "
+        f"{first.positive_patients:,} among {first.patients:,} patients, where Riley's criteria ask for "
+        f"{math.ceil(first.needed * first.prevalence):,} among {first.needed:,}. "
+        + (f"Also short: {quoted(others)}. " if len(others) else "")
+        + "Nothing was left out: expect unstable effects, and trust only held-out results."
+    )

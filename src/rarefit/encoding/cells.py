@@ -13,6 +13,7 @@ from rarefit.encoding.levels import Levels
 from rarefit.encoding.numbers import LARGEST, Mark, Numbers, parse_numbers
 from rarefit.encoding.spelling import MISSING
 
+_HEAD = 100
 _PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 
 
@@ -26,7 +27,7 @@ class Origin:
     typed: bool = False  # The source tells text from numbers, so the text "1" is not the number 1.
 
     def take(self, rows: np.ndarray) -> "Origin":
-        return replace(self, rows=self.rows[rows])
+        return Origin(self.source, self.rows[rows], self.decimal, self.typed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +45,14 @@ class Column:
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, cells=self.cells.take(rows), origin=self.origin.take(rows))
 
-    def head(self, n_rows: int) -> "Column":
+    @cached_property
+    def head(self) -> "Column":
         """The first filled cells: enough to tell what a column is not, without reading all of it."""
-        if len(self) <= n_rows:
+        if len(self) <= _HEAD:
             return self
-        filled = np.flatnonzero(self.cells.is_valid()) if self.cells.null_count else np.arange(n_rows)
-        return self.take(filled[:n_rows])
+        return self.take(
+            np.flatnonzero(self.cells.is_valid())[:_HEAD] if self.cells.null_count else np.arange(_HEAD)
+        )
 
     def place(self, text: str) -> str:
         """The file, row and column of the first cell that holds `text`, to begin a message."""
@@ -92,7 +95,7 @@ class Column:
         if self.is_text and self.origin.decimal == ",":
             return None
         with suppress(pa.ArrowInvalid):
-            self.cells[:200].cast(pa.float64(), safe=False)  # A cast that fails is slow, so fail early.
+            self.cells[:_HEAD].cast(pa.float64(), safe=False)  # A cast that fails is slow, so fail early.
             values = self.cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             return None if (np.abs(values) > LARGEST).any() else values
         return None

@@ -60,7 +60,7 @@ class Encoder(Stored):
                 category, found = CategoryColumn.fit(sheet[name], reference_of.get(name), penalised)
                 columns.append(category)
                 notes += found
-        encoder = cls(columns=columns)
+        encoder = cls(columns=tuple(columns))
         encoded = encoder.transform(sheet)
         notes += [note for note in encoded.notes if note.check != "new_level"]  # Those were just pooled.
         redundant = encoder._redundant(encoded.matrix, penalised)
@@ -85,7 +85,7 @@ class Encoder(Stored):
     def without_curves(self) -> Self:
         straight = {"knots": (), "curve_scales": ()}
         columns = [c.model_copy(update=straight) if c.kind == "number" else c for c in self.columns]
-        return type(self)(columns=columns)
+        return type(self)(columns=tuple(columns))
 
     def transform(self, sheet: Mapping[str, Column]) -> Encoded:
         """Columns are found by name, and read as they were in training whatever their cells look like now."""
@@ -136,7 +136,7 @@ class Encoder(Stored):
             elif (column.name, "number", None) not in dropped:
                 marks = column.marks_missing and (column.name, "missing", None) not in dropped
                 columns.append(column.model_copy(update={"marks_missing": marks}))
-        return type(self)(columns=columns)
+        return type(self)(columns=tuple(columns))
 
 
 def _references(given: Mapping[str, str], kinds: Mapping[str, Kind]) -> dict[str, str]:

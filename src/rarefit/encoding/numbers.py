@@ -31,6 +31,7 @@ _SHOWS_MARK = {
     )
     for mark, other in (".,", ",.")
 }
+_ACCOUNTING = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")  # Spreadsheets write -5 as (5) or 5-.
 _DICOM_AGE = re.compile(r"\d{3}[DWMY]")
 _PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12.0, "Y": 1.0}
 
@@ -94,7 +95,10 @@ def _plain_numbers(cells: list[str], mark: Mark) -> np.ndarray:
 
 
 def _parts(cell: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell[:80]).replace("−", "-").strip())
+    text = unicodedata.normalize("NFKC", cell[:80]).replace("−", "-").strip()
+    if negative := _ACCOUNTING.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
+    return _NUMBER.fullmatch(text)
 
 
 def _shown_mark(digits: str) -> str | None:

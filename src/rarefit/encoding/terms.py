@@ -73,7 +73,7 @@ class NumberColumn(Stored):
     def fit(cls, column: Column, splines: bool) -> Self:
         numbers = _unambiguous(column)
         known = np.sort(numbers.values)
-        n_known = np.searchsorted(known, np.nan)
+        n_known = int(np.searchsorted(known, np.nan))
         known = known[:n_known] if n_known else np.zeros(1)
         median = (known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2
         binary = known[0] >= 0 and known[-1] <= 1 and ((known == 0) | (known == 1)).all()
@@ -90,7 +90,7 @@ class NumberColumn(Stored):
             decimal=numbers.decimal,
             has_words=bool(numbers.words),
             knots=knots,
-            curve_scales=[s or 1.0 for s in spline_basis(known, knots).std(axis=0)] if knots else (),
+            curve_scales=tuple(s or 1.0 for s in spline_basis(known, knots).std(axis=0)) if knots else (),
         )
 
     @property
@@ -205,12 +205,10 @@ class CategoryColumn(Stored):
     @classmethod
     def fit(cls, column: Column, reference: str | None, penalised: bool) -> tuple[Self, list[Note]]:
         """A penalty treats levels alike only if each has a term; without one, the reference has none."""
-        found, notes = column.categories, []
-        if (
-            len(spellings := found.spellings()) > 1
-        ):  # Where case is all that differs, as in AA and Aa, it counts.
-            found, notes = found.merged(spellings, column.name)
-        kept = _common_levels(found)
+        spellings = column.categories.spellings()
+        # Where letter case is all that differs, as in the genotypes AA, Aa and aa, it counts.
+        found, notes = column.categories.merged(spellings if len(spellings) > 1 else [], column.name)
+        kept = common_levels(found)
         levels = sorted((found.names[level] for level in kept), key=natural_order)
         if n_pooled := len(found.names) - len(kept):
             message = f"{counted(n_pooled, 'rare level')} of {column.name!r} were pooled as {OTHER_LEVEL}."
@@ -225,8 +223,10 @@ class CategoryColumn(Stored):
         reference = levels[0] if reference is None else _named_level(reference, levels, column.name)
         fitted = cls(
             name=column.name,
-            levels=levels,
-            indicated=[level for level in levels if level != reference or (penalised and len(levels) > 2)],
+            levels=tuple(levels),
+            indicated=tuple(
+                level for level in levels if level != reference or (penalised and len(levels) > 2)
+            ),
             reference=reference,
             fallback=OTHER_LEVEL if n_pooled else found.names[kept[0]] if found.names else MISSING_LEVEL,
         )
@@ -274,7 +274,7 @@ def _unambiguous(column: Column) -> Numbers:
     return column.numbers
 
 
-def _common_levels(found: Levels) -> np.ndarray:
+def common_levels(found: Levels) -> np.ndarray:
     """The levels that keep their name. One rare level alone has nothing to be pooled with."""
     fewest = np.clip(len(found.codes) // 100, 2, 10)
     by_count = np.argsort(-found.counts, kind="stable")

@@ -16,6 +16,7 @@ POSITIVE, NEGATIVE, UNCERTAIN, BLANK, UNKNOWN = range(5)
 UNCERTAIN_WORDS = frozenset({"uncertain", "equivocal", "indeterminate", "unsure", "maybe"})
 RARE = 0.4
 
+_CORRECT = "Correct it, or empty the cell if the label is unknown."
 _ANSWER_WORDS = YES | NO | UNCERTAIN_WORDS | UNKNOWN_WORDS | {"-1"}
 _WELL = re.compile(r"none|normal|healthy|benign|controls?|alive|survived|(no|not|non)[ _-].+")
 _LETTERS = frozenset("tfyn")  # One of these says yes or no only beside its opposite.
@@ -47,13 +48,13 @@ class Answers(Stored):
             return UNCERTAIN
         raise RarefitError(
             f"{column.place(name)}: {quoted([name])} is neither the positive value, {quoted(self.positive)}, "
-            f"nor the negative, {quoted(self.negative)}. Correct it, or empty the cell if the label is unknown."
+            f"nor the negative, {quoted(self.negative)}. {_CORRECT}"
         )
 
 
 def holds_answers(column: Column) -> bool:
     """Whether the column holds only 0 and 1, or yes and no, with or without -1 and blanks."""
-    for cells in (column.head(50), column):
+    for cells in (column.head, column):
         names = cells.categories.names
         if not names or len(names) > 20 or not all(fold(name) in _ANSWER_WORDS for name in names):
             return False
@@ -77,13 +78,13 @@ def definite_values(column: Column, uncertain_minus: bool) -> Levels:
 
 
 def learn_answers(column: Column, values: Levels, wanted: Sequence[str]) -> Answers:
-    """Sort the column's definite `values`, by --positive where that names one, else by their usual meaning."""
+    """Sort the definite `values` by --positive where that names one, else by their usual meaning."""
     chosen = [values.names[position] for position in match(wanted, values.names) if position >= 0]
     positive = chosen or [_usual_positive(column, values)]
     negative = [name for name in values.names if name not in positive]
     if not negative and meanings(positive) == ["1"]:
         negative = ["0"]
-    return Answers(positive=positive, negative=negative, rest=len(values.names) > 2)
+    return Answers(positive=tuple(positive), negative=tuple(negative), rest=len(values.names) > 2)
 
 
 def refuse_stray_answers(column: Column, values: Levels) -> None:
@@ -94,8 +95,8 @@ def refuse_stray_answers(column: Column, values: Levels) -> None:
     if yes.any() and no.any() and 0 < values.counts[stray].sum() <= max(1, 0.005 * len(column)):
         name = values.names[stray.argmax()]
         raise RarefitError(
-            f"{column.place(name)}: {quoted([name])} stands among labels that are otherwise yes or no. Correct "
-            "it, or empty the cell if the label is unknown. If it is a class, list the classes with --class-order."
+            f"{column.place(name)}: {quoted([name])} stands among labels that are otherwise yes or no. "
+            f"{_CORRECT} If it is a class, list the classes with --class-order."
         )
 
 
@@ -105,8 +106,8 @@ def _usual_positive(column: Column, values: Levels) -> str:
     if len(names) > 2:
         refuse_stray_answers(column, values)
         raise RarefitError(
-            f"{where} has more than two values: {quoted(names)}. Each of several label columns must be yes or "
-            "no. Leave it out of --labels, train on it alone, or say which value counts with --positive."
+            f"{where} has more than two values: {quoted(names)}. Each of several labels must be yes or no. "
+            "Leave it out of --labels, train on it alone, or say which value counts with --positive."
         )
     says_no = [word in NO - _LETTERS or word == "-1" or bool(_WELL.fullmatch(word)) for word in words]
     says_yes = [word in YES - _LETTERS for word in words]

@@ -82,5 +82,5 @@ def _refuse_measurements(column: Column, values: Levels) -> None:
         raise RarefitError(
             f"{column.origin.source}, column {column.name!r} has {n_classes:,} different values in "
             f"{len(column):,} rows: a measurement, an id or free text, not a label. The limit is "
-            f"{MOST_LABELS:,} classes, with three rows a class on average. Choose another column with --labels."
+            f"{MOST_LABELS:,} classes, with three rows a class on average. Choose another with --labels."
         )

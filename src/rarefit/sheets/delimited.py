@@ -21,7 +21,7 @@ from rarefit.sheets.limits import check_shape
 from rarefit.sheets.sheet import Sheet
 
 DELIMITERS = "\t;,|"  # A tie goes to the first: `1,5;2,5` has decimal commas.
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030", "big5", "cp932", "cp949", "cp1251"]
+ENCODINGS = ["utf_16", "cp1252", "gb18030", "big5", "cp932", "cp949", "cp1251"]
 _LONGEST_CELL = 100_000_000
 
 
@@ -45,8 +45,8 @@ def read_delimited(data: bytes, source: str, header: bool) -> Sheet:
 
 
 def _as_utf8(data: bytes, source: str) -> tuple[bytes, list[Note]]:
-    if data.isascii():
-        return data, []
+    with suppress(UnicodeDecodeError):  # Valid UTF-8 is never chance, and needs no guessing.
+        return (data if data.isascii() else data.decode("utf-8-sig").encode()), []
     from charset_normalizer import from_bytes  # Slow to import.
 
     guess = from_bytes(data, cp_isolation=ENCODINGS).best()
@@ -99,7 +99,7 @@ def _parse_ragged(
         rows.extend(islice(_rows(data, delimiter, strict=True), start, None))
     except csv.Error as error:
         raise RarefitError(
-            f"{source}, row {start + len(rows) + 1}: a quotation mark is misplaced or never closed ({error}). "
+            f"{source}, row {start + len(rows) + 1}: a quotation mark is misplaced or never closed. "
             "Correct it, or export the file again."
         ) from error
     width = len(heading)
@@ -125,5 +125,5 @@ def _check_widths(rows: Sequence[Row], heading: Row, start: int, source: str) ->
     if wrong := long or (short if len(short) < max(3, len(rows) // 20) else []):
         raise RarefitError(
             f"{source}, row {start + wrong[0] + 1} has {counted(len(rows[wrong[0]]), 'cell')}, but there are "
-            f"{len(heading)} columns. Add or remove a separator there, or put quotes around text that holds one."
+            f"{len(heading)} columns. Add or remove a separator there, or quote text that holds one."
         )

@@ -14,6 +14,7 @@ from rarefit.encoding import Column
 from rarefit.encoding.spelling import counted, fold, quoted
 from rarefit.errors import RarefitError
 from rarefit.notes import Note
+from rarefit.sheets.classes import known_values
 from rarefit.sheets.roles import holds_images, holds_patients, is_named_code
 from rarefit.sheets.sheet import Sheet
 
@@ -25,7 +26,7 @@ _BRACKETED = re.compile(r"\[\s*\]|[\[({]\s*(['\"].*['\"]|\d+(\s*,\s*\d+)*),?\s*[
 def list_separator(cells: Sequence[str], findings: Sequence[str] = ()) -> str | None:
     """The character that parts findings, or None where each cell is one class.
 
-    A name may hold a comma (`Lung Mass, Left`), so commas part findings only where the parts also stand alone.
+    A name may hold a comma (`Lung Mass, Left`), so commas count only where the parts also stand alone.
     """
     if any(_BRACKETED.fullmatch(cell) for cell in cells) or any("|" in cell for cell in cells):
         return "|"
@@ -55,21 +56,24 @@ def find_case_column(sheet: Sheet, label: str) -> str | None:
 
 def looks_long(sheet: Sheet, label: str, case: str) -> bool:
     """Whether rows that share an id differ in their finding, often, and in nothing else."""
-    ids, found = sheet[case].categories, sheet[label].categories
-    if len(found.names) < 3 or ids.n_missing or not np.isnan(sheet[label].head(20).numbers.values).all():
+    found = sheet[label].categories
+    if len(found.names) < 3 or not np.isnan(sheet[label].head.numbers.values).all():
         return False
+    if len(sheet[case].cells.unique()) == sheet.n_rows:
+        return False
+    ids = sheet[case].text
     first = _first_rows(ids.codes)[ids.codes]
     several = np.count_nonzero(found.codes != found.codes[first]) >= max(3, len(ids.names) // 50)
-    return several and not _varying(sheet, first, label)
+    return bool(several) and not ids.n_missing and not _varying(sheet, first, label)
 
 
 def gather_findings(sheet: Sheet, label: str, case: str) -> Sheet:
     """One row for each case, with its findings listed in one cell."""
-    ids, found = sheet[case].categories, sheet[label].categories
+    ids, found = sheet[case].categories, known_values(sheet[label])
     if ids.n_missing:
         raise RarefitError(
-            f"{sheet.source}, row {sheet.origin.rows[ids.codes.argmin()]}: {case!r} is empty, so --long cannot "
-            "tell which case this finding belongs to. Fill it in."
+            f"{sheet.source}, row {sheet.origin.rows[ids.codes.argmin()]}: {case!r} is empty, so --long "
+            "cannot tell which case this finding belongs to. Fill it in."
         )
     first = _first_rows(ids.codes)
     listed = (

@@ -1,8 +1,10 @@
 """Which of a file's first rows names the columns."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from rarefit.encoding.numbers import is_number
 from rarefit.encoding.spelling import MISSING, quoted
@@ -45,35 +47,41 @@ def filled(row: Row) -> int:
 
 def _last_heading(top: Sequence[Row], position: int) -> int:
     """Export details and names of column groups fill fewer cells than the row of names below them."""
-    for below in range(position + 1, len(top)):
-        if filled(top[below]) > filled(top[position]) and not _is_data(top[below], top[below + 1 :]):
-            if not any(map(is_number, top[below])) or 2 * filled(top[position]) <= filled(top[below]):
-                position = below if top[below + 1 :] else position
-        elif filled(top[below]) > max(filled(top[position]), 2) or below > position + 12:
+    for below in range(position + 1, len(top) - 1):
+        if filled(top[below]) > filled(top[position]):
+            much_fuller = filled(top[below]) >= 2 * filled(top[position])
+            wordy = not any(map(is_number, top[below]))
+            if not (much_fuller or wordy) or _is_data(top[below], top[below + 1 :]):
+                break
+            position = below
+        elif filled(top[below]) > 2:
             break
     return position
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
     """Whether the cells look like those under them. One word above a column of numbers is a name."""
-    step = max(1, len(row) // _EXAMINED_COLUMNS)
+    below = [other for other in below[:20] if other != row] or below
     votes = []
-    for index in {*range(0, len(row), step), len(row) - 1}:
+    for index in {*range(0, len(row), max(1, len(row) // _EXAMINED_COLUMNS)), len(row) - 1}:
         cell = row[index].strip(" '")
-        under = [text for other in below[:20] if len(other) > index and (text := other[index].strip(" '"))]
-        if not cell or cell.lower() in MISSING:
+        under = [text for other in below if len(other) > index and (text := other[index].strip(" '"))]
+        if not cell.strip("-") or cell.lower() in MISSING:
             continue
-        if is_number(cell) or cell in under:
-            votes.append(True)
-        elif under and 2 * sum(map(is_number, under)) > len(under):
+        alike = is_number(cell) or _shape(cell) in map(_shape, under)
+        if not alike and 2 * sum(map(is_number, under)) > len(under):
             return False
-        else:
-            votes.append(False)
+        votes.append(alike if any(map(str.isdigit, cell)) else alike / 2)  # A name may be a value too.
     return 2 * sum(votes) >= len(votes) > 0 and not _counts_columns(row)
 
 
+def _shape(cell: str) -> str:
+    """`P017.png` and `P204.png` have one shape."""
+    return re.sub(r"\d+", "0", cell)
+
+
 def _counts_columns(row: Row) -> bool:
-    """Whether the row's numbers rise in even steps, as in `0,1,2,3` or a list of wavelengths."""
-    numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 10]
-    steps = {b - a for a, b in zip(numbers, numbers[1:], strict=False)}
-    return len(numbers) >= max(3, len(row) - 3) and len(steps) == 1 and steps.pop() > 0
+    """Whether the row's numbers rise as no case's would: `0,1,2,3`, or a long list of wavelengths."""
+    numbers = [float(cell) for cell in row if re.fullmatch(r"\d+(\.\d+)?", cell)]
+    steps = {after - before for before, after in pairwise(numbers)}
+    return len(numbers) >= max(3, len(row) - 3) and min(steps) > 0 and (len(steps) == 1 or len(numbers) >= 10)

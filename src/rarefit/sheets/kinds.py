@@ -8,9 +8,9 @@ import numpy as np
 from rarefit.encoding import Column, Kind
 from rarefit.encoding.numbers import is_number
 from rarefit.encoding.spelling import meanings, quoted
-from rarefit.encoding.terms import STRAY_WORDS
+from rarefit.encoding.terms import STRAY_WORDS, common_levels
 from rarefit.notes import Note
-from rarefit.sheets.roles import holds_images, holds_patients, is_identifier, is_named_code, words
+from rarefit.sheets.roles import is_named_code, names_rows, words
 from rarefit.sheets.sheet import Sheet
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -25,7 +25,7 @@ _FIRST_SERIAL_DATE = 3_000  # Spreadsheets count days from 1900; smaller numbers
 _CODE = re.compile(r"[A-Za-z]{1,2}\d+(\.\d+)?[A-Za-z]?")
 _FEW_VALUES = 8
 
-_LEFT_OUT = {
+LEFT_OUT = {
     "empty": "is empty",
     "constant": "has the same value in every row",
     "date": "holds dates (to use them, compute an age or a duration)",
@@ -42,29 +42,29 @@ def choose_kinds(
     for name in names:
         column = training[name]
         declared = name in categorical or column.categorical
-        kind, kind_notes = ("category", []) if declared else _kind(column)
+        kind, kind_notes = _kind(column, declared)
         if reason := _reason_to_leave_out(column, whole[name], kind, declared):
-            notes.append(Note("note", reason, name, f"{name!r} {_LEFT_OUT[reason]}, and was left out."))
+            notes.append(Note("note", reason, name, f"{name!r} {LEFT_OUT[reason]}, and was left out."))
         else:
-            kinds[name] = "number" if kind == "number" else "category"
-            notes += kind_notes
+            kinds[name] = kind
+        notes += [note for note in kind_notes if name in kinds or note.severity == "warning"]
     return kinds, notes
 
 
-def _reason_to_leave_out(column: Column, whole: Column, kind: str, declared: bool) -> str | None:
+def _reason_to_leave_out(column: Column, whole: Column, kind: Kind, declared: bool) -> str | None:
     n_values, has_missing = _variety(column, kind)
     if n_values + has_missing < 2:
         return "constant" if n_values else "empty"
     if not declared and _holds_dates(column, kind):
         return "date"
-    if kind == "category" and n_values > 1 and _mostly_single(column):
+    if kind == "category" and _all_rare(column):
         return "identifier"
-    if not declared and (holds_patients(whole) or holds_images(whole) or is_identifier(whole)):
+    if not declared and names_rows(whole):
         return "identifier"
     return None
 
 
-def _variety(column: Column, kind: str) -> tuple[int, bool]:
+def _variety(column: Column, kind: Kind) -> tuple[int, bool]:
     """Whether there are none, one or more values, and whether any cell is missing."""
     if kind == "category":
         levels = column.categories
@@ -73,24 +73,23 @@ def _variety(column: Column, kind: str) -> tuple[int, bool]:
     return len(known) and 1 + bool(known.min() < known.max()), len(known) < len(column)
 
 
-def _mostly_single(column: Column) -> bool:
-    """Whether nearly every filled cell is the only one of its kind, so that nothing could be learned."""
-    counts = column.categories.counts
-    return len(counts) >= _FEW_VALUES and np.count_nonzero(counts == 1) > 0.9 * counts.sum()
+def _all_rare(column: Column) -> bool:
+    """Whether nearly every filled cell would be pooled as a rare level, so that nothing could be learned."""
+    levels = column.categories
+    return levels.counts[common_levels(levels)].sum() < 0.1 * levels.counts.sum()
 
 
-def _holds_dates(column: Column, kind: str) -> bool:
-    if kind == "number":
-        return bool(
-            _NAMED_DATE.fullmatch(words(column.name))
-            and np.nanmedian(column.numbers.values) > _FIRST_SERIAL_DATE
-        )
-    names = column.categories.names[:100]
+def _holds_dates(column: Column, kind: Kind) -> bool:
+    if kind == "number" and _NAMED_DATE.fullmatch(words(column.name)):
+        return bool(np.nanmedian(column.numbers.values) > _FIRST_SERIAL_DATE)
+    if kind == "number" and not column.numbers.unit:
+        return False
+    names = column.head.categories.names
     return 2 * sum(1 for name in names if _DATE.fullmatch(name)) > len(names)
 
 
-def _kind(column: Column) -> tuple[Kind, list[Note]]:
-    if _is_plainly_text(column):
+def _kind(column: Column, declared: bool) -> tuple[Kind, list[Note]]:
+    if declared or _is_plainly_text(column):
         return "category", []
     numbers = column.numbers
     if not (numbers.words or numbers.unit or numbers.censored):
@@ -113,7 +112,7 @@ def _kind(column: Column) -> tuple[Kind, list[Note]]:
 
 
 def _is_plainly_text(column: Column) -> bool:
-    """Many distinct cells and no number among the first: not worth parsing, and a hint of nothing."""
+    """No number among the first distinct cells, so the rest are not worth parsing."""
     if not column.is_text:
         return False
     first = column.cells[0].as_py()

@@ -13,7 +13,6 @@ from rarefit.notes import Note
 from rarefit.sheets.answers import BLANK, NEGATIVE, POSITIVE, UNCERTAIN, UNKNOWN, Answers
 from rarefit.sheets.classes import Value, known_values
 from rarefit.sheets.findings import findings_in, list_separator
-from rarefit.sheets.limits import check_label_count
 from rarefit.sheets.options import Meaning
 from rarefit.sheets.sheet import Sheet
 
@@ -58,17 +57,16 @@ class LabelScheme(Stored):
         return {name: " or ".join(one.positive) for name, one in zip(self.names, self.answers, strict=False)}
 
     def read(self, sheet: Sheet) -> tuple[np.ndarray, list[Note]]:
-        """(n, labels) of 0, 1 and NaN for unknown; or (n,) class positions, -1 for unknown."""
+        """(n, labels) of 0, 1 and NaN for unknown; or (n,) positions among the classes.
+
+        An unknown class is -1, and one that is not among `names` is `len(names)`.
+        """
         columns = [sheet[sheet.name_of(name, "--labels")] for name in self.columns]
         if self.layout == "classes":
             return self._read_classes(columns[0])
         if self.layout == "list":
             return self._read_list(columns[0])
         return self._read_columns(columns)
-
-    def new_classes(self, sheet: Sheet) -> list[str]:
-        """The sheet's classes that are not among `names`. `read` numbers them after those."""
-        return self._new_classes(sheet[self.columns[0]]) if self.layout == "classes" else []
 
     def _read_columns(self, columns: Sequence[Column]) -> tuple[np.ndarray, list[Note]]:
         answers = [one.read(column) for one, column in zip(self.answers, columns, strict=True)]
@@ -97,27 +95,19 @@ class LabelScheme(Stored):
         return self._targets(answers), notes
 
     def _read_classes(self, column: Column) -> tuple[np.ndarray, list[Note]]:
-        values, new = known_values(column), self._new_classes(column)
-        positions = [
-            position if position >= 0 else len(self.names) + new.index(name)
-            for name, position in zip(values.names, match(values.names, self.names), strict=True)
-        ]
-        targets = values.spread(positions, -1, np.intp)
+        values = known_values(column)
+        positions = match(values.names, self.names)
+        new = [name for name, position in zip(values.names, positions, strict=True) if position < 0]
+        targets = values.spread([len(self.names) if at < 0 else at for at in positions], -1, np.intp)
         notes = self._doubts(column, np.where(targets < 0, UNKNOWN, NEGATIVE))
         if new:
             message = (
-                f"{column.origin.source} has {counted(int((targets >= len(self.names)).sum()), 'row')} of a "
+                f"{column.origin.source} has {counted(int((targets == len(self.names)).sum()), 'row')} of a "
                 f"class that was not in training: {quoted(new)}. The model cannot get them right; they count "
                 "as errors."
             )
             notes.append(Note("warning", "new_class", column.name, message))
         return targets, notes
-
-    def _new_classes(self, column: Column) -> list[str]:
-        names = known_values(column).names
-        new = [name for name, position in zip(names, match(names, self.names), strict=True) if position < 0]
-        check_label_count(len(new), f"{column.origin.source}, column {column.name!r}")
-        return new
 
     def _targets(self, answers: np.ndarray) -> np.ndarray:
         table = np.array([1.0, 0.0, _TARGET[self.uncertain], _TARGET[self.blank or "unknown"], np.nan])

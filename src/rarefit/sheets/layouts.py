@@ -58,7 +58,7 @@ def _class_scheme(column: Column, options: SheetOptions) -> tuple[LabelScheme, l
     names, ordered = order_classes(column, values, options.class_order)
     typed = typed_classes(column, names)
     return LabelScheme(
-        layout="classes", columns=[column.name], names=names, values=typed, ordered=ordered
+        layout="classes", columns=(column.name,), names=tuple(names), values=tuple(typed), ordered=ordered
     ), notes
 
 
@@ -75,7 +75,7 @@ def _list_scheme(column: Column, separator: str, options: SheetOptions) -> Label
         raise RarefitError(f"{column.origin.source}, column {column.name!r} lists no finding in any row.")
     check_label_count(len(names), f"{column.origin.source}, column {column.name!r}")
     return LabelScheme(
-        layout="list", columns=[column.name], names=names, separator=separator, blank=options.blank
+        layout="list", columns=(column.name,), names=tuple(names), separator=separator, blank=options.blank
     )
 
 
@@ -89,12 +89,12 @@ def _column_scheme(sheet: Sheet, columns: Sequence[Column], options: SheetOption
         mostly_blank = any(2 * column.text.n_missing > len(column) for column in columns)
         chexpert = chexpert or (mostly_blank and any(map(marks_uncertainty, sheet.values())))
         _refuse_to_guess_blanks({columns[i]: answers[i] for i in with_blanks}, chexpert, uncertain)
-    names = [column.name for column in columns]
+    names = tuple(column.name for column in columns)
     return LabelScheme(
         layout="columns",
         columns=names,
         names=names,
-        answers=answers,
+        answers=tuple(answers),
         uncertain=uncertain,
         blank=options.blank,
     )

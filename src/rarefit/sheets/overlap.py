@@ -36,7 +36,7 @@ def shared_rows(cases: Cases, test: Cases, id_column: str | None) -> tuple[np.nd
 
 def _names_cases(sheet: Sheet, test: Sheet, id_column: str) -> bool:
     """Row numbers start again in each file, so equal ones are one case only if the rows agree elsewhere."""
-    if np.isnan(sheet[id_column].head(20).numbers.values).any():
+    if np.isnan(sheet[id_column].head.numbers.values).any():
         return True
     our_ids, their_ids = comparable([sheet[id_column].categories, test[id_column].categories])
     _, ours, theirs = np.intersect1d(our_ids, their_ids, return_indices=True)

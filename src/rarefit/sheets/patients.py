@@ -80,7 +80,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 def _column_matching(sheet: Sheet, pattern: re.Pattern[str], id_column: str | None) -> str:
     for name in [sheet.name_of(id_column, "--id"), *sheet] if id_column else sheet:
-        head = sheet[name].head(20)
+        head = sheet[name].head
         if np.isnan(head.numbers.values).all() and any(map(pattern.search, head.categories.names)):
             return name
     raise RarefitError(

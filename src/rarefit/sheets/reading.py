@@ -1,6 +1,7 @@
 """Any supported file, or a DataFrame -> a Sheet."""
 
 import bz2
+import csv
 import gzip
 import lzma
 import os
@@ -8,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -20,11 +21,11 @@ from rarefit.sheets.limits import check_bytes, most_unpacked_bytes
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.workbooks import read_workbook
 
-Source = str | os.PathLike[str] | pd.DataFrame | Sheet
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Sheet
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 PARQUET = {".parquet", ".pq"}
-_DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGED = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
 def read_sheet(source: Source, worksheet: str | None = None, header: bool = True) -> Sheet:

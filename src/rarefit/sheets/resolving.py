@@ -17,7 +17,7 @@ from rarefit.sheets.options import SheetOptions
 from rarefit.sheets.overlap import shared_rows
 from rarefit.sheets.patients import Grouping, find_grouping, group_codes
 from rarefit.sheets.reading import Source, read_sheet
-from rarefit.sheets.roles import find_id_column, holds_images, holds_patients, is_identifier
+from rarefit.sheets.roles import find_id_column, holds_patients, names_rows
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.splits import held_out_rows, stack
 from rarefit.sheets.study import Cases, Study
@@ -79,7 +79,7 @@ def _label_columns(
     if both := exact & exact_features:
         raise RarefitError(f"{quoted(sorted(both))} cannot be both a label and a feature. Choose one role.")
     spanned = [name for name in selected if name not in {*exact, *claimed, *exact_features}]
-    spanned = [name for name in spanned if holds_answers(sheet[name]) or not _names_rows(sheet, name)]
+    spanned = [name for name in spanned if holds_answers(sheet[name]) or not names_rows(sheet[name])]
     labels = [name for name in selected if name in exact or name in spanned]
     if not labels:
         cause = "--labels matches only columns with other roles" if options.labels else "no column is 0/1"
@@ -91,16 +91,12 @@ def _label_columns(
 
 def _likely_labels(sheet: Sheet) -> list[str]:
     """A column that lists findings, or else the yes-or-no columns."""
-    lists = [name for name, c in sheet.items() if c.is_text and list_separator(c.head(200).text.names) == "|"]
+    lists = [name for name, c in sheet.items() if c.is_text and list_separator(c.head.text.names) == "|"]
     return lists[:1] or [name for name, column in sheet.items() if holds_answers(column)]
 
 
 def _exact(sheet: Sheet, patterns: Sequence[str]) -> set[str]:
     return {sheet.name_of(pattern) for pattern in patterns if pattern in sheet}
-
-
-def _names_rows(sheet: Sheet, name: str) -> bool:
-    return holds_patients(sheet[name]) or holds_images(sheet[name]) or is_identifier(sheet[name])
 
 
 def _long_case_column(
@@ -149,12 +145,11 @@ def _scheme(
 
 def _cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tuple[Cases, list[Note]]:
     targets, notes = scheme.read(sheet)
-    cases = Cases(sheet, targets, new_classes=scheme.new_classes(sheet))
     if grouping is None:
-        return cases, notes
+        return Cases(sheet, targets), notes
     if grouping.column not in sheet:
         raise RarefitError(
-            f"{sheet.source} has no column {grouping.column!r}, so its patients cannot be kept out of training. "
+            f"{sheet.source} has no column {grouping.column!r}, so its patients cannot be told apart. "
             "Add the column, or pass --group none if every row is a different patient."
         )
     ids = grouping.read(sheet)
@@ -164,7 +159,7 @@ def _cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tupl
             "Each was taken for a different patient."
         )
         notes.append(Note("warning", "missing_patient", grouping.column, message))
-    return replace(cases, groups=group_codes(ids.codes), patient_ids=ids), notes
+    return Cases(sheet, targets, group_codes(ids.codes), ids), notes
 
 
 def _exclude_unusable(study: Study) -> Study:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _IMAGE = re.compile(r".+\.(png|jpe?g|tiff?|bmp|webp|dcm|dicom)", re.IGNORECASE)
 _FEWEST_ROWS = 8  # Among fewer, distinct or consecutive values are often chance.
 
 
+@lru_cache(maxsize=4096)
 def words(name: str) -> str:
     """`PatientId`, `patient_id` and `Patient ID` all give `patient id`."""
     return fold(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.\-]", " ", name))
@@ -45,7 +47,7 @@ def is_named_code(name: str) -> bool:
 
 
 def holds_images(column: Column) -> bool:
-    names = column.head(20).categories.names if column.is_text else []
+    names = column.head.categories.names if column.is_text else []
     return bool(names) and all(map(_IMAGE.fullmatch, names))
 
 
@@ -55,36 +57,37 @@ def holds_patients(column: Column) -> bool:
 
 
 def holds_patient_paths(column: Column) -> bool:
-    names = column.head(20).categories.names if column.is_text else []
+    names = column.head.categories.names if column.is_text else []
     return bool(names) and all(map(PATIENT_IN_PATH.search, names))
 
 
+def names_rows(column: Column) -> bool:
+    return holds_patients(column) or holds_images(column) or is_identifier(column)
+
+
 def is_identifier(column: Column) -> bool:
-    """Distinct text, or distinct integers that are unnamed, named like an id or consecutive.
-
-    A few repeats are allowed for, so that a duplicated row does not turn an id into a feature.
-    """
-    named = _ID.fullmatch(words(column.name)) or is_named_code(column.name) or is_named_patient(column.name)
-    head = column.head(100)
-    if len(column) < _FEWEST_ROWS and not named and not holds_images(column):
+    """Distinct text, or distinct integers that are unnamed, named like an id or consecutive."""
+    named = (
+        bool(_ID.fullmatch(words(column.name))) or is_named_code(column.name) or is_named_patient(column.name)
+    )
+    if len(column) < _FEWEST_ROWS and not named:
         return False
-    values = head.numbers.values[~np.isnan(head.numbers.values)]
-    if (values != np.round(values)).any() and 2 * len(values) > len(head):
+    first = column.head.numbers
+    if 2 * sum(first.words.values()) > len(column.head):
+        return _mostly_distinct(column.categories.counts, len(column))
+    if first.unit or (first.values % 1 > 0).any() or 4 * len(np.unique(first.values)) < len(column.head):
         return False
-    if 2 * len(head.categories.names) < head.categories.counts.sum() and len(head.categories.names) < 10:
+    values = column.numbers.values
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if not _mostly_distinct(counts, len(column)) or (distinct % 1).any():
         return False
-    if 2 * len(values) < head.categories.counts.sum():
-        return _mostly_distinct(len(column.categories.names), column.categories.counts.sum(), len(column))
-    known = column.numbers.values[~np.isnan(column.numbers.values)]
-    distinct = np.unique(known)
-    if not _mostly_distinct(len(distinct), len(known), len(column)) or (distinct != np.round(distinct)).any():
-        return False
-    unnamed = _UNNAMED.fullmatch(column.name)
-    return bool(named or unnamed or distinct[-1] - distinct[0] == len(distinct) - 1)
+    consecutive = distinct[-1] - distinct[0] == len(distinct) - 1
+    return bool(named or consecutive or _UNNAMED.fullmatch(column.name))
 
 
-def _mostly_distinct(n_distinct: int, n_filled: int, n_rows: int) -> bool:
-    return n_distinct >= 0.9 * n_filled and 2 * n_filled > n_rows
+def _mostly_distinct(counts: np.ndarray, n_rows: int) -> bool:
+    """A few repeats are allowed, so that a duplicated row does not turn an id into a feature."""
+    return bool(len(counts) >= 0.9 * counts.sum() and 2 * counts.sum() > n_rows)
 
 
 def find_id_column(sheet: Sheet, taken: Collection[str] = ()) -> str | None:
@@ -107,4 +110,5 @@ def find_patient_column(sheets: Sequence[Sheet], taken: Collection[str] = ()) ->
     patients = [column for column in free if holds_patients(column)]
     cases = [column for column in free if is_named_case(column.name) and len(column.categories.names) >= 20]
     repeating = [column for column in patients + cases if column.categories.counts.max() > 1]
-    return next((column.name for column in repeating or (patients if len(sheets) > 1 else [])), None)
+    tested = [column for column in patients if len(sheets) > 1 and column.name in sheets[-1]]
+    return next((column.name for column in repeating + tested), None)

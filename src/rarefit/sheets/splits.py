@@ -39,7 +39,7 @@ def held_out_rows(column: Column, has_test_sheet: bool) -> tuple[np.ndarray, lis
 
 
 def looks_like_split(column: Column) -> bool:
-    if not column.is_text or not all(fold(name) in _PARTS for name in column.head(20).text.names):
+    if not column.is_text or not all(fold(name) in _PARTS for name in column.head.text.names):
         return False
     parts = {_PARTS.get(fold(name)) for name in column.text.names[:10]}
     return "train" in parts and None not in parts

@@ -12,9 +12,12 @@ from rarefit.encoding import Kind, Levels
 from rarefit.encoding.spelling import counted, quoted
 from rarefit.errors import RarefitError
 from rarefit.notes import Note
+from rarefit.sheets.kinds import LEFT_OUT
 from rarefit.sheets.labels import LabelScheme
 from rarefit.sheets.patients import Grouping, group_codes
 from rarefit.sheets.sheet import Sheet
+
+_MOST_LINES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +28,6 @@ class Cases:
     targets: np.ndarray
     groups: np.ndarray | None = None
     patient_ids: Levels | None = None
-    new_classes: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -61,7 +63,7 @@ class Cases:
             return self
         groups = None if self.groups is None else group_codes(self.groups[rows])
         ids = replace(self.patient_ids, codes=self.patient_ids.codes[rows]) if self.patient_ids else None
-        return Cases(self.sheet.take(rows), self.targets[rows], groups, ids, self.new_classes)
+        return Cases(self.sheet.take(rows), self.targets[rows], groups, ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,13 +139,12 @@ class Study:
             raise RarefitError(f"No row of {source} is left to train on. {causes}")
         if needs_features and self.other_findings and not self.features:
             raise RarefitError(
-                f"{source} holds image names and yes-or-no columns ({quoted(self.other_findings, 3)}), which are "
-                "other findings, not features. Pass --images or --embeddings, or name the features with --features."
+                f"{source} holds image names and yes-or-no columns ({quoted(self.other_findings, 3)}), which "
+                "are other findings, not features. Pass --images or --embeddings, or name the features with "
+                "--features."
             )
         if needs_features and not self.features:
-            reasons = [
-                n.message for n in self.notes if n.check in ("empty", "constant", "date", "identifier")
-            ]
+            reasons = [n.message for n in self.notes if n.check in LEFT_OUT]
             raise RarefitError(
                 f"{source} has no column to learn from. {' '.join([*reasons[:5], ''])}"
                 "Add feature columns, or pass --images or --embeddings."
@@ -155,7 +156,8 @@ class Study:
         rows = f"{self.cases.sheet.source}: {counted(len(self.cases), 'row')}"
         rows += f", {n_excluded:,} of them excluded" * bool(n_excluded)
         rows += f"; test set: {counted(len(self.test), 'row')}" if self.test is not None else ""
-        return [rows, self._describe_labels(), self._describe_patients(), *self._describe_features()]
+        doubts = [note.message for note in self.notes if note.check == "unknown_labels"][:_MOST_LINES]
+        return [rows, self._describe_labels(), *doubts, self._describe_patients(), *self._describe_features()]
 
     def _describe_labels(self) -> str:
         scheme = self.scheme
@@ -175,4 +177,8 @@ class Study:
     def _describe_features(self) -> list[str]:
         n_numbers = sum(kind == "number" for kind in self.features.values())
         kinds = f"{n_numbers:,} numeric, {len(self.features) - n_numbers:,} categorical"
-        return [f"Features: {kinds}: {quoted(self.features)}"] if self.features else []
+        lines = [f"Features: {kinds}: {quoted(self.features)}"]
+        for reason in LEFT_OUT:
+            if names := [note.subject for note in self.notes if note.check == reason]:
+                lines.append(f"Not features ({reason}): {quoted(names)}")
+        return lines if self.features else []

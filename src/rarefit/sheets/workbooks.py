@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from rarefit.encoding.spelling import match, quoted, suggestion
 from rarefit.errors import RarefitError
@@ -23,7 +23,7 @@ def read_workbook(path: Path, worksheet: str | None, header: bool) -> Sheet:
     try:
         with CalamineWorkbook.from_path(path) as book:
             name, notes = _choose(book, worksheet, path.name)
-            values = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            values = _load(book, name).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise RarefitError(f"{path} cannot be read as a workbook: {error}. Save it again.") from error
     rows = [[_text(value) for value in row] for row in values]
@@ -58,11 +58,15 @@ def _choose(book: CalamineWorkbook, worksheet: str | None, source: str) -> tuple
         return names[position], []
     if len(names) == 1:
         return names[0], []
-    sizes = {sheet.name: sheet.height * sheet.width for sheet in map(book.get_sheet_by_name, names)}
+    sizes = {sheet.name: sheet.height * sheet.width for sheet in (_load(book, name) for name in names)}
     chosen = next(name for name, size in sizes.items() if size >= min(max(sizes.values()) / 4, 200))
     others = [name for name, size in sizes.items() if size and name != chosen]
     message = f"Read worksheet {chosen!r} of {source}; --sheet chooses another: {quoted(others)}."
     return chosen, [Note("note", "worksheet", source, message)] if others else []
+
+
+def _load(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _text(value: object) -> str:

@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from rarefit.checks import check_sample_size, check_study, count_labels, count_missing, count_together
 from rarefit.encoding import Encoder
 from rarefit.notes import Note
 from rarefit.progress import Progress, Say, quiet, silent
 from rarefit.sheets import SheetOptions, Source, Study, read_study
 from rarefit.workflow import provenance
+from rarefit.workflow.describing import describe
 from rarefit.workflow.output import check_folder
+from rarefit.workflow.reporting import audit_report
 from rarefit.workflow.run import Run
 
 
@@ -49,11 +49,10 @@ def audit(
     progress("Checking", 1, 1)
 
     given = options.model_dump(exclude_defaults=True) | {"test": tests}
-    run = Run(
-        {"labels": counts, "together": together.reset_index(allow_duplicates=True), "missing": missing},
-        notes,
-        partial(_draw, study, notes, given, counts, together, missing),
-    )
+    command = provenance.command_line("audit", study.cases.sheet.source, given)
+    draw = partial(audit_report, describe(study, study.cases, counts, notes, command), together, missing)
+    tables = {"labels": counts, "together": together.reset_index(allow_duplicates=True), "missing": missing}
+    run = Run(tables, notes, draw)
     if out is not None:
         run.save(out, force)
     return run
@@ -68,28 +67,3 @@ def _feature_notes(study: Study) -> list[Note]:
     if study.test is not None and all(name in study.test.sheet for name in study.features):
         notes += encoder.transform(study.test.sheet).notes
     return notes
-
-
-def _draw(
-    study: Study,
-    notes: list[Note],
-    given: dict[str, Any],
-    counts: pd.DataFrame,
-    together: pd.DataFrame,
-    missing: pd.DataFrame,
-) -> dict[str, str]:
-    from rarefit.workflow.reporting import audit_report, facts  # Drawing is slow to import.
-
-    scheme, cases = study.scheme, study.cases
-    described = facts.Study(
-        task=scheme.task,
-        cohort=facts.Cohort(cases.sheet.source, len(cases), cases.n_patients),
-        labels=counts,
-        notes=notes,
-        command=provenance.command_line("audit", cases.sheet.source, given),
-        versions=provenance.versions(),
-        group=study.group_column,
-        outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
-        positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
-    )
-    return audit_report(described, together, missing)

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from rarefit.checks import check_sample_size, check_study
+from rarefit.checks.sample_size import patients_needed
+from rarefit.encoding import Encoder
+from rarefit.sheets import SheetOptions, read_study
+
+
+def clean_frame(seed=0, n=1_000):
+    rng = np.random.default_rng(seed)
+    age, score = rng.integers(30, 90, n), rng.integers(0, 8, n)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "score": score,
+            "marker": np.where(rng.random(n) < 0.1, np.nan, rng.lognormal(size=n).round(2)),
+            "site": rng.choice(list("ABCD"), n),
+            "y": (rng.logistic(size=n) < (age - 60) / 20 + score - 6).astype(int),
+        }
+    )
+
+
+def checked(frame, tests=(), **options):
+    return check_study(read_study(frame, SheetOptions(labels="y", **options), tests))
+
+
+def warnings(notes):
+    return [(note.check, note.subject) for note in notes if note.severity == "warning"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("ignore", [(), "marker"])
+def test_a_clean_sheet_raises_no_alarm(seed, ignore):
+    study = checked(clean_frame(seed), [clean_frame(seed + 100)], ignore=ignore)
+    encoder, encoded = Encoder.fit(study.training.sheet, study.features)
+    assert warnings([*study.notes, *encoded.notes, *check_sample_size(study, len(encoder.terms))]) == []
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda y, noise: y,
+        lambda y, noise: np.where(noise < 0.005, y, 1 - y),
+        lambda y, noise: noise - y,
+        lambda y, noise: np.where(y * noise > 0.7, "morgue", "ward"),
+        lambda y, noise: np.where(y, 3, (noise * 3).astype(int) * 2),
+        lambda y, noise: np.where(y * noise > 0.5, noise, np.nan),
+        lambda y, noise: np.where(y, np.nan, noise),
+    ],
+    ids=["copy", "noisy opposite", "measurement", "level", "numbered level", "filled in", "empty"],
+)
+def test_a_column_that_gives_the_outcome_away(leak):
+    frame = clean_frame()
+    frame["late"] = leak(frame["y"], np.random.default_rng(1).random(len(frame)))
+    assert warnings(checked(frame).notes) == [("leakage", "late")]
+
+
+def test_a_copy_of_the_classes_gives_them_away():
+    frame = clean_frame().assign(y=lambda frame: frame["site"].str.lower())
+    assert warnings(checked(frame).notes) == [("leakage", "site")]
+
+
+def test_duplicates_share_a_fold_and_conflicts_are_named():
+    frame = clean_frame().assign(weight=np.random.default_rng(1).normal(size=1_000))
+    copies = frame[:10].copy()
+    copies.loc[3, "y"] ^= 1
+    study = checked(pd.concat([frame, copies]))
+    assert [check for check, _ in warnings(study.notes)] == ["duplicate_rows", "conflicting_labels"]
+    assert study.notes[-1].message.endswith("rows 4 and 1004.")
+    np.testing.assert_array_equal(study.training.groups, np.r_[0:1_000, 0:10])
+    assert [check for check, _ in warnings(checked(frame, [copies]).notes)] == ["shared_rows"]
+
+
+def test_a_repeated_image_shares_a_fold():
+    study = checked(clean_frame().assign(image=[f"{i % 999}.png" for i in range(1_000)]))
+    assert study.training.groups[999] == study.training.groups[0]
+
+
+def test_rileys_criteria():
+    # At prevalence 0.5 the largest R² is 0.75, and 20 / (-0.1 ln(1 - 0.1125 / 0.9)) is 1497.8.
+    assert patients_needed(0.5, 20) == 1_498
+    assert patients_needed(0.5, 1) == 385  # 1.96² x 0.25 / 0.05²
+    assert warnings(check_sample_size(checked(clean_frame()), 100)) == [("sample_size", "y")]

@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from rarefit.errors import RarefitError
+from rarefit.sheets import LabelScheme, SheetOptions, read_sheet, read_study
+
+NAN = np.nan
+
+
+def study_of(values, **options):
+    return read_study(pd.DataFrame({"y": values}), SheetOptions(labels="y", **options))
+
+
+@pytest.mark.parametrize(
+    "values, options, expected",
+    [
+        ([1, 1, 0], {}, [1, 1, 0]),
+        ([True, True, False], {}, [1, 1, 0]),
+        (["Yes", " YES", "no.", "N", "?", None, "unknown"], {}, [1, 1, 0, 0, NAN, NAN, NAN]),
+        (["sick", "Sick", "negative"], {}, [1, 1, 0]),
+        (["'1'", "'1'", "'-1'"], {}, [1, 1, 0]),
+        (["cat", "cat", "dog"], {}, [0, 0, 1]),
+        (["M", "F", "F", "M", "M", "M"], {}, [0, 1, 1, 0, 0, 0]),
+        ([0, 0, 0], {}, [0, 0, 0]),
+        ([1, 2, 2], {"positive": 2}, [0, 1, 1]),
+        ([1, 0, 0], {"positive": 0}, [0, 1, 1]),
+        (["<30", ">30", "NO", "?"], {"positive": "<30"}, [1, 0, 0, NAN]),
+        (["a", "b", "c"], {"positive": ["a", "c"]}, [1, 0, 1]),
+        (["yes", "no", "equivocal"], {}, [1, 0, NAN]),
+        ([1, 0, -1], {}, [1, 0, NAN]),
+        ([1, 0, -1, NAN], {"blank": "negative", "uncertain": "positive"}, [1, 0, 1, 0]),
+        ([1, 0, -1, NAN], {"blank": "unknown", "uncertain": "negative"}, [1, 0, 0, NAN]),
+        (["x", None, None], {"blank": "negative", "positive": "x"}, [1, 0, 0]),
+    ],
+)
+def test_binary_labels(values, options, expected):
+    study = study_of(values, **options)
+    assert study.scheme.task == "binary"
+    np.testing.assert_array_equal(study.cases.targets[:, 0], expected)
+    np.testing.assert_array_equal(study.used, ~np.isnan(expected))
+
+
+@pytest.mark.parametrize(
+    "values, options, cause",
+    [
+        ([1, 1, 1, 1, 2], {}, "--positive"),
+        (["cat", "dog"], {}, "--positive"),
+        (["cat", "dog"], {"positive": "dogs"}, "Did you mean 'dog'"),
+        ([1, NAN, NAN, NAN], {}, "25.0% with --blank negative, 100.0% with --blank unknown"),
+        ([1, 0, -1, NAN, NAN], {}, "25.0% with --blank negative, 50.0% with --blank unknown"),
+        (["yes", "no"] * 5 + ["yse"], {}, "row 11, column 'y': 'yse'"),
+        (np.linspace(0, 1, 50), {}, "a measurement"),
+        (["a", "b", "c"], {"class_order": ["a", "b"]}, "each class"),
+    ],
+)
+def test_doubtful_labels_are_refused(values, options, cause):
+    with pytest.raises(RarefitError, match=cause):
+        study_of(values, **options)
+
+
+@pytest.mark.parametrize(
+    "both, mass, neither",
+    [
+        ("Mass|Nodule", "mass", "No Finding"),
+        ("Nodule; Mass", "Mass", "none"),
+        ("['Mass', ' Nodule', '']", '["Mass"]', "[]"),
+        (["Mass", "Nodule"], ["Mass"], []),
+    ],
+)
+def test_lists_of_findings(both, mass, neither):
+    study = study_of([both, both, mass, neither, None])
+    assert study.scheme.names == ("Mass", "Nodule")
+    np.testing.assert_array_equal(study.cases.targets, [[1, 1], [1, 1], [1, 0], [0, 0], [NAN, NAN]])
+
+
+def test_commas_part_findings_only_where_the_parts_stand_alone():
+    assert study_of(["Mass, Nodule", "Mass", "Nodule"]).scheme.task == "multilabel"
+    assert study_of(["Mass, Left", "Mass", "Nodule"]).scheme.task == "multiclass"
+
+
+def test_long_sheet():
+    frame = pd.DataFrame({"case": ["b", "a", "b"], "age": [7, 5, 7], "x": [1, 2, 3], "y": ["P", "Q", "Q"]})
+    study = read_study(frame, SheetOptions(labels="y", long=True, id="case"))
+    assert study.keys(study.cases)["case"].tolist() == ["b", "a"]
+    np.testing.assert_array_equal(study.cases.targets, [[1, 1], [0, 1]])
+    assert list(study.features) == ["age"]
+
+
+def test_classes_keep_their_type_and_order():
+    numeric = study_of([10, 2, 1]).scheme
+    assert (numeric.values, numeric.ordered) == ((1, 2, 10), True)
+    assert study_of(["10", "2", "1"]).scheme.values == ("1", "2", "10")
+    assert not study_of(["low", "high", "mid"]).scheme.ordered
+    study = study_of(["low", "high", "mid"], class_order="low,mid,high")
+    assert (study.cases.targets.tolist(), study.scheme.ordered) == ([0, 2, 1], True)
+    assert study_of([-1, 0, 1], class_order=[-1, 0, 1]).scheme.task == "multiclass"
+
+
+def test_a_slip_of_case_is_no_class():
+    assert study_of(["ant"] * 20 + ["Ant", "bee", "cow"]).scheme.names == ("ant", "bee", "cow")
+
+
+def test_a_stored_scheme_reads_another_site_the_same_way():
+    scheme = LabelScheme.model_validate_json(study_of(["yes", "no"]).scheme.model_dump_json())
+    assert scheme.read(read_sheet(pd.DataFrame({"Y": [0, 1]})))[0].tolist() == [[0], [1]]
+    with pytest.raises(RarefitError, match="row 2, column 'y': 'dead' is neither"):
+        scheme.read(read_sheet(pd.DataFrame({"y": ["no", "dead"]})))
+
+
+def test_a_class_found_only_in_the_test_set_is_numbered_last():
+    train, test = pd.DataFrame({"y": list("abc")}), pd.DataFrame({"y": ["z", "b", None]})
+    study = read_study(train, SheetOptions(labels="y"), [test])
+    assert study.test.targets.tolist() == [3, 1, -1]
+    assert "new_class" in [note.check for note in study.notes]

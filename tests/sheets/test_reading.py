@@ -1,0 +1,148 @@
+import bz2
+import gzip
+import lzma
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from rarefit.errors import RarefitError
+from rarefit.sheets import limits, read_sheet
+
+CLEAN = "id,site,dose,y\n001,Köln,1.5,yes\n002,Málaga,1234.25,no\n003,Köln,,no\n004,Zürich,-0.125,yes\n"
+HEADER, BODY = CLEAN.split("\n", 1)
+CONTINENTAL = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def write(tmp_path, content, name="sheet.csv"):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def assert_clean(sheet):
+    assert sheet.names == ["id", "site", "dose", "y"]
+    assert sheet["id"].strings().tolist() == ["001", "002", "003", "004"]
+    assert sheet["site"].strings().tolist() == ["Köln", "Málaga", "Köln", "Zürich"]
+    np.testing.assert_array_equal(sheet["dose"].numbers.values, [1.5, 1234.25, np.nan, -0.125])
+
+
+SAME = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": CONTINENTAL,
+    "thousands points": CONTINENTAL.replace("1234", "1.234"),
+    "thousands commas": CLEAN.replace("1234.25", '"1,234.25"'),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "decomposed accents": CLEAN.replace("ö", "o\u0308", 1),
+    "spaces": CLEAN.replace(",", " , "),
+    "empty rows": CLEAN.replace("no\n", "no\n\n,,,\n  \n") + "\n\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "title": "Trial export,,,\n,,,\n" + CLEAN,
+    "export details": "# Exported\nSource,registry\n\n" + CLEAN,
+    "separator line": "sep=;\n" + CONTINENTAL,
+    "column groups": "Who,,What,\n" + CLEAN,
+    "units": f"{HEADER}\n,,mg,\n{BODY}",
+    "total": CLEAN + "Total,,1235.625,\n",
+    "repeated header": CLEAN.replace("003", f"{HEADER}\n003"),
+    "footnote": CLEAN + "Doses are daily\n",
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_a_file_reads_like_the_clean_one(tmp_path, content):
+    assert_clean(read_sheet(write(tmp_path, content)))
+
+
+def test_chinese_encoding(tmp_path):
+    text = "患者编号,性别,诊断结果\n" + "1,男,肺炎\n2,女,未见异常\n" * 5
+    sheet = read_sheet(write(tmp_path, text.encode("gbk")))
+    assert sheet["诊断结果"].text.names == ["肺炎", "未见异常"]
+
+
+@pytest.mark.parametrize("suffix, module", [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed(tmp_path, suffix, module):
+    assert_clean(read_sheet(write(tmp_path, module.compress(CLEAN.encode()), f"sheet.csv.{suffix}")))
+
+
+def test_zip_parquet_and_dataframe(tmp_path):
+    with zipfile.ZipFile(tmp_path / "sheet.zip", "w") as archive:
+        archive.writestr("sheet.csv", CLEAN)
+    frame = pd.read_csv(write(tmp_path, CLEAN), dtype={"id": str, "site": "category"})
+    frame.to_parquet(tmp_path / "sheet.parquet")
+    for source in (tmp_path / "sheet.zip", tmp_path / "sheet.parquet", frame, frame.set_index("id")):
+        assert_clean(read_sheet(source))
+
+
+def test_workbook_skips_its_cover_page(tmp_path):
+    path = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"About": ["A trial"]}).to_excel(book, sheet_name="Cover", index=False)
+        frame = pd.read_csv(write(tmp_path, CLEAN), dtype={"id": str})
+        frame.to_excel(book, sheet_name="Data", index=False, startrow=2)
+    assert_clean(read_sheet(path))
+    assert read_sheet(path).origin.rows.tolist() == [4, 5, 6, 7]
+    assert read_sheet(path, "cover").names == ["About"]
+    with pytest.raises(RarefitError, match="Did you mean 'Data'"):
+        read_sheet(path, "Dta")
+
+
+@pytest.mark.parametrize("text", ["0.5,1.2,'-1'\n0.7,0.1,'1'\n", "a1.png,cat\na2.png,dog\n", "P1,0\nP2,1\n"])
+def test_data_is_never_taken_for_a_header(tmp_path, text):
+    with pytest.raises(RarefitError, match="--no-header"):
+        read_sheet(write(tmp_path, text))
+    sheet = read_sheet(write(tmp_path, text), header=False)
+    assert (sheet.n_rows, sheet.names[:2]) == (2, ["column_1", "column_2"])
+
+
+@pytest.mark.parametrize("header", ["0,1,2", "2019,2021,y"])
+def test_numbers_can_be_column_names(tmp_path, header):
+    assert read_sheet(write(tmp_path, f"{header}\n5,3,1\n4,9,0\n")).names == header.split(",")
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        ("", "is empty"),
+        ("a,b\n", "no rows"),
+        ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
+        ("a,b,c\n1,2,3\n\n1,2,3,4\n", "row 4 has 4 cells"),
+        ("a,b,c\n1,2,3\n1,2\n4,5,6\n", "row 3 has 2 cells"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "row 3: a quotation mark"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_cause(tmp_path, content, cause):
+    with pytest.raises(RarefitError, match=cause):
+        read_sheet(write(tmp_path, content))
+
+
+def test_a_truncated_archive_names_the_file(tmp_path):
+    with pytest.raises(RarefitError, match=r"sheet\.csv\.gz cannot be read"):
+        read_sheet(write(tmp_path, gzip.compress(CLEAN.encode())[:-12], "sheet.csv.gz"))
+
+
+def test_limits(tmp_path, monkeypatch):
+    with pytest.raises(RarefitError, match="50,001 columns; the limit is 50,000"):
+        read_sheet(write(tmp_path, ",".join(f"c{i}" for i in range(50_001)) + "\n"))
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1000000"] = "a", "stray"
+    book.save(tmp_path / "far.xlsx")
+    with pytest.raises(RarefitError, match="cells; the limit"):
+        read_sheet(tmp_path / "far.xlsx")
+    monkeypatch.setattr(limits, "MOST_BYTES", 1_000_000)
+    with pytest.raises(RarefitError, match="limit of 1 MB once decompressed"):
+        read_sheet(write(tmp_path, gzip.compress(b"a,b\n" + b"1,2\n" * 300_000), "big.csv.gz"))
+
+
+def test_columns_by_name_glob_and_range():
+    sheet = read_sheet(pd.DataFrame([range(5)], columns=["Patient ID", "x1", "x2", "x*", "end"]))
+    assert sheet.select(["patient_id", "x1..end"], "--features") == sheet.names
+    assert sheet.select(["x?"], "--features") == ["x1", "x2", "x*"]
+    assert sheet.select(["x*"], "--features") == ["x*"]
+    with pytest.raises(RarefitError, match=r"--ignore: .* no column 'Patent ID'. Did you mean 'Patient ID'"):
+        sheet.select(["Patent ID"], "--ignore")
