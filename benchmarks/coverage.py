@@ -131,9 +131,8 @@ def through_train(study: Study, rng: np.random.Generator) -> Trial:
     fold = run.predictions["fold"].to_numpy(int)
     ranking = Ranking(y, run.predictions["y_risk"].to_numpy(), Cohort.of(len(y), patient, fold))
     new = sheet(*study.draw(rng, 10_000))
-    fresh = Ranking(
-        new["y"].to_numpy() == 1, run.model.predict(new)["y_risk"].to_numpy(), Cohort.of(len(new))
-    )
+    risk = run.model.predict_with_notes(new)[0]["y_risk"].to_numpy()
+    fresh = Ranking(new["y"].to_numpy() == 1, risk, Cohort.of(len(new)))
     return Trial(ranking, interval["low"], interval["high"], fresh.auroc(Z).value)
 
 

@@ -140,6 +140,12 @@ def test_restated_risks_are_calibrated_for_the_population():
     assert curve["risk"].between(curve["low"], curve["high"]).mean() > 0.8
 
 
+def test_risks_rounded_to_zero_do_not_flatten_the_slope():
+    y, risk = study(7, 20_000, level=-4)
+    assert (risk.round(2)[y] == 0).any()
+    assert scored(y, risk.round(2)).estimates()["calibration_slope"].value == pytest.approx(1, abs=0.1)
+
+
 def test_the_calibration_curve_shows_inflated_risks():
     y, risk = study(5, 50_000)
     curve = scored(y, restate(risk, 0.2, 0.5)).curves()["calibration"]

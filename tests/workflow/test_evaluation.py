@@ -157,6 +157,15 @@ def test_a_model_restated_for_a_population_stays_calibrated(sheet, trained):
     assert values(run)["a", "observed_over_expected"] == pytest.approx(1, abs=0.25)
 
 
+def test_a_model_meets_a_class_it_never_saw():
+    rng = np.random.default_rng(0)
+    sheet = pd.DataFrame(
+        {"x": np.repeat([0, 10, 20, 30], 30) + rng.normal(size=120), "kind": np.repeat(list("abcd"), 30)}
+    )
+    run = rarefit.evaluate(sheet, model=rarefit.train(sheet[:90], "kind").model)
+    assert values(run)["macro"][["accuracy", "balanced_accuracy"]].tolist() == [0.75, 0.75]
+
+
 def test_the_networks_scores_overstate_risk(shared, reference, tmp_path):
     path, expected = shared / "data/nih/valid_preds.csv", reference["metrics"]["labels"]
     run = rarefit.evaluate(path, list(expected), scores="{label}_pred", out=tmp_path / "r")

@@ -11,7 +11,7 @@ from rarefit.metrics.cohort import Cohort
 from rarefit.metrics.intervals import Estimate, amount_estimate, normal_estimate
 from rarefit.metrics.prevalence import odds_factor
 
-EPSILON = float(np.finfo(float).eps)  # Risks of exactly 0 and 1 are moved in this far before a logarithm.
+EPSILON = float(np.finfo(float).eps)  # The least risk that a logarithm is taken of.
 
 
 def loss_estimates(
@@ -52,9 +52,13 @@ def loss_estimate(values: np.ndarray, n_patients: int, z: float) -> Estimate:
 
 def sample_logit(y: np.ndarray, risk: np.ndarray, population: float | None = None) -> np.ndarray:
     """Logits at these rows' own prevalence. Sampling on the outcome only shifts them."""
-    risk = np.clip(risk, EPSILON, 1 - EPSILON)
-    logit = np.log(risk / (1 - risk))
+    logit = np.log(_off_zero(risk) / _off_zero(1 - risk))
     return logit if population is None else logit + np.log(odds_factor(population, y.mean()))
+
+
+def _off_zero(risk: np.ndarray) -> np.ndarray:
+    """A risk rounded to 0 becomes half the next smallest, or its endless logit would decide the line."""
+    return np.maximum(risk, max(risk[risk > 0].min(initial=0.01) / 2, EPSILON))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from rarefit.workflow.output import check_folder
 from rarefit.workflow.predictions import prediction_table
 from rarefit.workflow.reporting import evaluation_report
 from rarefit.workflow.run import Run, measured_tables
-from rarefit.workflow.scored import Scored, from_columns, from_model
+from rarefit.workflow.scored import JOINING, Scored, from_columns, from_model
 from rarefit.workflow.trained import subgroups_of
 
 SavedModel = str | Path | Model
@@ -27,7 +27,7 @@ SavedModel = str | Path | Model
 _OPTIONS = {
     *SheetOptions.model_fields.keys() - {"features", "categorical"},
     *("threshold", "prevalence", "subgroup", "seed"),
-    *("images", "embeddings", "backbone", "skip_bad_images", "device"),
+    *JOINING,
 }
 
 

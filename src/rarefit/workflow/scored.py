@@ -19,6 +19,9 @@ from rarefit.workflow.model import Model
 from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence
 
+JOINING = {"images", "embeddings", "id", "backbone", "skip_bad_images", "device"}
+"""The options that join rows to their vectors."""
+
 _PLACEHOLDER = "{label}"
 
 
@@ -80,10 +83,8 @@ def from_columns(data: Source, pattern: str, options: TrainOptions) -> Scored:
         study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
     columns = _score_columns(_evaluated(study).sheet, pattern, study.scheme)
     scores = np.column_stack([_read_scores(column) for column in columns])
-    study, population = (
-        study.noting(_missing_scores(columns)),
-        parse_prevalence(options.prevalence, study.scheme),
-    )
+    study = study.noting(_missing_scores(columns))
+    population = parse_prevalence(options.prevalence, study.scheme)
     if study.scheme.task == "multiclass":
         options.refuse("threshold", "applies to one finding. Choose a class with --positive")
         scores[incomplete := np.isnan(scores).any(axis=1)] = np.nan
@@ -100,10 +101,7 @@ def from_model(data: Source, model: Model, options: TrainOptions, progress: Prog
     scheme, notes = _labels_present(model.labels, sheet, options)
     study = read_study(sheet, options, default_features=False, scheme=scheme)
     population, model = parse_prevalence(options.prevalence, model.labels), model.restated(options.prevalence)
-    joining = options.model_dump(
-        include={"images", "embeddings", "id", "backbone", "skip_bad_images", "device"}
-    )
-    inputs = model.inputs(_evaluated(study).sheet, **joining, progress=progress)
+    inputs = model.inputs(_evaluated(study).sheet, **options.model_dump(include=JOINING), progress=progress)
     study = replace(study.noting([*notes, *inputs.notes]), id_column=inputs.id_column or study.id_column)
     predictions, head = model.score(inputs), model.head
     if not isinstance(head, LabelHead):
@@ -151,7 +149,7 @@ def _read_scores(column: Column) -> np.ndarray:
     numbers = column.numbers
     if word := next(iter(numbers.words), None):
         raise RarefitError(
-            f"{column.place(word)}: the score {word!r} is not a finite number. Correct it, or leave the cell empty."
+            f"{column.place(word)}: the score {word!r} is not a finite number. Correct or empty the cell."
         )
     return numbers.values / 100 if numbers.unit == "%" else numbers.values
 
