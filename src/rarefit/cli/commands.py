@@ -155,6 +155,8 @@ def evaluate(
     labels: o.Labels = None,
     scores: o.Scores = None,
     model: o.SavedModel = None,
+    ignore: o.Ignore = None,
+    split: o.Split = None,
     positive: o.Positive = None,
     group: o.Group = None,
     group_pattern: o.GroupPattern = None,

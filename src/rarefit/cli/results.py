@@ -32,6 +32,8 @@ def show_results(run: Run) -> None:
             _show_accuracy(measured.metrics)
         if len(measured.comparison):
             _show_comparison(measured.comparison)
+        if len(measured.subgroups):
+            _show_subgroups(measured.subgroups)
     for measured in list(run.measured.values())[:1]:
         if measured.confusion is None:
             _show_thresholds(measured.counts)
@@ -49,13 +51,10 @@ def _show_labels(labels: pd.DataFrame) -> None:
 
 def _show_metrics(title: str, measured: Measured) -> None:
     positives = dict(zip(measured.counts["label"], measured.counts["positives"], strict=True))
-    rows = []
-    for label, table in measured.metrics.groupby("label", sort=False):
-        metrics = _by_metric(table)
-        others = (_number(metrics["value"].get(name, math.nan)) for name in _METRICS)
-        rows.append(
-            [label, _number(positives.get(label, math.nan), ",.0f"), _interval(metrics, "auroc"), *others]
-        )
+    rows = (
+        [label, _number(positives.get(label, math.nan), ",.0f"), *_headline(table)]
+        for label, table in measured.metrics.groupby("label", sort=False)
+    )
     _show(title, ["Label", "Positive", "AUROC", *_METRICS.values()], rows)
 
 
@@ -66,7 +65,7 @@ def _show_accuracy(table: pd.DataFrame) -> None:
 
 
 def _show_comparison(comparison: pd.DataFrame) -> None:
-    overall = comparison[comparison["label"] == "macro"] if comparison["label"].nunique() > 1 else comparison
+    overall = _overall(comparison)
     shown = [name for name in _COMPARED if name in set(overall["metric"])]
     rows = (
         [variant, *(_number(_by_metric(table)["value"].get(name, math.nan), ".4g") for name in shown)]
@@ -74,6 +73,11 @@ def _show_comparison(comparison: pd.DataFrame) -> None:
         if " minus " not in variant
     )
     _show("On the same folds", ["Variant", *(_COMPARED[name] for name in shown)], rows)
+
+
+def _show_subgroups(subgroups: pd.DataFrame) -> None:
+    rows = ([name, *_headline(table)] for name, table in _overall(subgroups).groupby("subgroup", sort=False))
+    _show("By subgroup", ["Subgroup", "AUROC", *_METRICS.values()], rows)
 
 
 def _show_thresholds(counts: pd.DataFrame) -> None:
@@ -94,13 +98,30 @@ def _show_thresholds(counts: pd.DataFrame) -> None:
 def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     numbers = (Column(name, justify="right", overflow="fold") for name in header[1:])
     table = Table(
-        Column(header[0], overflow="fold"), *numbers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
+        Column(header[0], overflow="fold"),
+        *numbers,
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        padding=(0, 0, 0, 1),
+        pad_edge=False,
     )
     for row in rows:
         table.add_row(*map(printable, row))
     say("")
     say(title, "bold")
     console.print(table)
+
+
+def _overall(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["label"] == "macro"] if table["label"].nunique() > 1 else table
+
+
+def _headline(table: pd.DataFrame) -> list[str]:
+    metrics = _by_metric(table)
+    return [
+        _interval(metrics, "auroc"),
+        *(_number(metrics["value"].get(name, math.nan)) for name in _METRICS),
+    ]
 
 
 def _by_metric(table: pd.DataFrame) -> pd.DataFrame:

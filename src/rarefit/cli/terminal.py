@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rarefit.cli.text import printable
 from rarefit.notes import Note
 
-MOST_FINDINGS = 20
+MANY_FINDINGS = 20
 
 # No markup, so that a column called "[red]" stays one. A log has no width that rows must fit.
 console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
@@ -46,11 +46,14 @@ def watching() -> Iterator[dict[str, Any]]:
 
 
 def show_findings(notes: Iterable[Note], severity: str) -> None:
-    """The first few of one severity, for a command that writes all of them to checks.csv."""
+    """Those of one severity. Of many, the first few of each check, so that no check drowns the others."""
     found = [note for note in dict.fromkeys(notes) if note.severity == severity]
-    show_notes(found[:MOST_FINDINGS])
-    if len(found) > MOST_FINDINGS:
-        say(f"... and {len(found) - MOST_FINDINGS:,} more in checks.csv.")
+    for check in dict.fromkeys(note.check for note in found):
+        alike = [note for note in found if note.check == check]
+        shown = alike if len(found) <= MANY_FINDINGS else alike[:3]
+        show_notes(shown)
+        if len(alike) > len(shown):
+            say(f"... and {len(alike) - len(shown):,} more like that in checks.csv.")
 
 
 def show_notes(notes: Iterable[Note]) -> None:

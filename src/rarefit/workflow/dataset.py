@@ -8,6 +8,7 @@ import pandas as pd
 
 from rarefit import images
 from rarefit.checks import check_study
+from rarefit.encoding.spelling import counted
 from rarefit.errors import RarefitError
 from rarefit.images.vectors import take_rows
 from rarefit.notes import Note
@@ -87,8 +88,8 @@ def _tie_copies(study: Study, fingerprints: np.ndarray) -> Study:
     image, distinct = pd.factorize(fingerprints)
     if not (n_copies := len(image) - len(distinct)):
         return study
-    message = f"{n_copies:,} images are identical to an earlier one. Copies were kept in one fold."
-    note = Note("note", "identical images", study.cases.sheet.source, message)
+    message = f"Found {counted(n_copies, 'image')} identical to an earlier one. Copies were kept in one fold."
+    note = Note("note", "identical_images", study.cases.sheet.source, message)
     return study.tie(image).noting([note])
 
 

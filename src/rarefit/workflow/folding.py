@@ -48,8 +48,8 @@ def _site_folds(study: Study, column: str) -> tuple[Study, Folds]:
         home = most_first.groupby("patient")["site"].first()
         if (away := site != home[groups].to_numpy()).any():
             message = (
-                f"{len(np.unique(groups[away])):,} patients appear under several values of {column}. Each "
-                f"was kept where most of their rows are, and their {away.sum():,} other rows were left out."
+                f"Patients or duplicates under several values of {column}: {len(np.unique(groups[away])):,}. "
+                f"Each was kept where most of its rows are. Other rows, left out: {away.sum():,}."
             )
             study = study.exclude(away, Note("warning", "shared_patients", column, message))
     site, names = _sites(study, column)

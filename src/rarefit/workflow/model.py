@@ -140,7 +140,7 @@ class Model(Stored):
         if self.embedding is None and (images or embeddings):
             raise RarefitError("The model was trained on columns alone. Leave out --images and --embeddings.")
         vectors = open_source(images, embeddings, backbone, self.embedding, device, skip_bad_images)
-        if id is None and self.id_column is not None and self.id_column in sheet and vectors is None:
+        if id is None and self.id_column is not None and self.id_column in sheet:
             id = self.id_column
         return read_inputs(sheet, self.encoder, vectors, id, progress)
 

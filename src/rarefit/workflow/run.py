@@ -16,6 +16,7 @@ from rarefit.workflow.output import new_folder
 from rarefit.workflow.safe_csv import write_csv
 
 if TYPE_CHECKING:
+    from rarefit.explain.tables import Explanation
     from rarefit.workflow.measuring import Measured
     from rarefit.workflow.model import Model
 
@@ -35,6 +36,8 @@ class Run:
     model: Model | None = None
     measured: Mapping[str, Measured] = field(default_factory=dict)
     """By split ("cv", "test"): the counts and curves behind the report."""
+    explanation: Explanation | None = None
+    """A trained model's equation, importances and spline curves."""
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         tables = vars(self).get("tables", {})  # Absent while a run is being copied.

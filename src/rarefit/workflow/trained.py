@@ -60,8 +60,8 @@ class Trained:
             "labels": labels,
             "effects": effects,
         }
-        draw = partial(_draw, self._study_facts(labels, notes, measured), self._training_facts())
-        return Run(tables, notes, draw, self.model, measured)
+        draw = partial(training_report, self._study_facts(labels, notes, measured), self._training_facts())
+        return Run(tables, notes, draw, self.model, measured, self.explanation)
 
     @cached_property
     def model(self) -> Model:
@@ -149,7 +149,3 @@ class Trained:
 
 def subgroups_of(cases: Cases, options: TrainOptions) -> dict[str, np.ndarray]:
     return find_subgroups(cases.sheet.frame(cases.sheet.select(options.subgroup, "--subgroup")))
-
-
-def _draw(study: facts.Study, training: facts.Training) -> dict[str, str]:
-    return training_report(study, training) | {"equation.txt": training.explanation.equation}
