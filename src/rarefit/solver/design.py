@@ -54,6 +54,7 @@ class Design:
         self.n_targets = 1 if outcomes.softmax else shape[0]
         compiled = backend.device is None and self.n_rows * shape[0] * shape[1] >= _CELLS_WORTH_COMPILING
         self.objective: Objective = Softmax(shape[0], compiled) if outcomes.softmax else Logistic(compiled)
+        self.size = self.width * self.objective.n_outputs
 
         sums, squares, other, self._sides = self._sum(passes.survey, shape, self.width, standardize)
         if not np.isfinite(squares).all():
@@ -87,13 +88,11 @@ class Design:
     def loss(self, problems: Problems, theta: NDArray) -> NDArray:
         return self._sum(passes.evaluate, self.objective, problems, self._raw(theta), False)[0]
 
-    def hessians(self, problems: Problems, theta: NDArray) -> NDArray:
-        """The losses' Hessians: (problems, outputs * width, outputs * width)."""
-        first, second = np.triu_indices(self.width)
-        place = np.empty((self.width, self.width), dtype=np.intp)
-        place[first, second] = place[second, first] = np.arange(len(first))
-        packed = self._sum(passes.hessians, self.objective, problems, self._raw(theta))[0]
-        return self.objective.assemble((packed * (self._factor[first] * self._factor[second]))[..., place])
+    def hessians(self, problems: Problems, theta: NDArray, columns: NDArray | None = None) -> NDArray:
+        """The losses' Hessians, (problems, size, size), or only their entries for some `columns`."""
+        factor = self._factor if columns is None else self._factor[columns]
+        grams = self._sum(passes.hessians, self.objective, problems, self._raw(theta), columns)[0]
+        return self.objective.assemble(grams * np.outer(factor, factor))
 
     def margins(self, subset: int, theta: NDArray, read: Callable[[NDArray], Any] = np.asarray) -> list[Any]:
         """For each block, the rows of `subset` and read(their (rows, problems * outputs) margins)."""
@@ -101,9 +100,10 @@ class Design:
         return [block for shard in self._shards.map(passes.margins_of, subset, coef, read) for block in shard]
 
     def in_data_units(self, theta: NDArray) -> tuple[NDArray, NDArray]:
-        """Coefficients (problems * outputs, columns) and intercepts for the columns as they were given."""
+        """One fit's coefficients and intercepts, for the columns as they were given."""
         flat = (theta * self._factor).reshape(-1, self.width)
-        return flat[:, :-1], flat[:, -1] - flat[:, :-1] @ self._shift
+        intercept = flat[:, -1] - flat[:, :-1] @ self._shift
+        return flat[:, :-1], intercept - intercept.mean() * self.outcomes.softmax
 
     def sides(self, problems: Problems) -> NDArray:
         """Each problem's total weight on its positives and negatives, or on each class."""

@@ -147,12 +147,11 @@ def descend_coordinates(
     theta: NDArray,
     l1: NDArray,
     l2: NDArray,
-    out: NDArray,
-) -> None:
-    """Minimise gradient·s + ½ s·(hessian + l2)·s + l1·|theta + s| for each problem; `out` gets theta + s."""
+) -> NDArray:
+    """theta + s for each problem, where s minimises gradient·s + ½ s·(hessian + l2)·s + l1·|theta + s|."""
+    out = theta.copy()
     for k in range(len(slots)):
         hessian, slope, point = hessians[slots[k]], gradient[k].copy(), out[k]
-        point[:] = theta[k]
         total, every_coordinate = 0.0, True
         for _ in range(1000):
             progress = 0.0
@@ -176,6 +175,7 @@ def descend_coordinates(
             if settled and every_coordinate:
                 break
             every_coordinate = settled
+    return out
 
 
 @_compile

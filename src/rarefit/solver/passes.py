@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.solver.backend import backward, forward, gram, pair_products
+from rarefit.solver.backend import Backend, backward, forward, gram, pair_products
 from rarefit.solver.blocks import NARROW, Block
 from rarefit.solver.objectives import Objective
 from rarefit.solver.problems import Problems
@@ -65,25 +65,32 @@ def evaluate(
     return loss, curvature, gradient
 
 
-def hessians(blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray) -> tuple[NDArray]:
-    """The upper triangles of Xᵀ diag(c) X, for each row c of each problem's `objective.curvatures`."""
-    first, second = np.triu_indices(coef.shape[2])
+def hessians(
+    blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray, columns: NDArray | None
+) -> tuple[NDArray]:
+    """Xᵀ diag(c) X for each row c of each problem's `objective.curvatures`."""
+    width = coef.shape[2] if columns is None else len(columns)
+    first, second = np.triu_indices(width)
     n_pairs = max(1, coef.shape[1] * (coef.shape[1] - 1) // 2)
     packed = np.zeros((len(coef), n_pairs, len(first)))
     for block, X, at, own, margins in _margins(blocks, problems, coef):
-        xp, get = block.backend.xp, block.backend.get
         curvatures = objective.curvatures(margins, block, own)
-        if len(curvatures) * 4 < X.shape[1] or X.shape[1] > NARROW or sparse.issparse(X):
-            grams = np.stack([get(gram(X, root))[first, second] for root in xp.sqrt(curvatures)])
-        else:
-            # With many problems, the columns' products are made once and serve them all.
-            height = max(64, _CELLS_AT_ONCE // len(first))
-            strips = (slice(start, start + height) for start in range(0, len(X), height))
-            grams = get(
-                sum(curvatures[:, rows] @ pair_products(X[rows].T, 0, block.backend).T for rows in strips)
-            )
+        grams = _packed_grams(
+            X if columns is None else X[:, columns], curvatures, (first, second), block.backend
+        )
         packed[at] += grams.reshape(len(own), n_pairs, -1)
-    return (packed,)
+    place = np.empty((width, width), dtype=np.intp)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return (packed.take(place, axis=2),)
+
+
+def _packed_grams(X: Any, curvatures: Any, upper: tuple[NDArray, NDArray], backend: Backend) -> NDArray:
+    if len(curvatures) * 4 < X.shape[1] or X.shape[1] > NARROW or sparse.issparse(X):
+        return np.stack([backend.get(gram(X, root))[upper] for root in backend.xp.sqrt(curvatures)])
+    # With many problems, the columns' products are made once and serve them all.
+    height = max(64, _CELLS_AT_ONCE // len(upper[0]))
+    strips = (slice(start, start + height) for start in range(0, len(X), height))
+    return backend.get(sum(curvatures[:, rows] @ pair_products(X[rows].T, 0, backend).T for rows in strips))
 
 
 def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[NDArray], Any]) -> list[Any]:

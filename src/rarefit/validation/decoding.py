@@ -51,7 +51,7 @@ class Decoder:
             return 0.0
         if self.decode == "loss":
             return -_mean_loss(self.code, logits)
-        says = np.where(logits > 0, 1.0, -1.0)
+        says = np.sign(np.round(logits, 12))  # An undecided learner abstains.
         if self.decode == "minkowski":
             return -distances(self.code, says, self.p)
         if self.decode == "vote":
@@ -76,7 +76,7 @@ def class_precedence(classes: NDArray, n_classes: int) -> NDArray:
 
 
 def scoring_rule(code: NDArray | None) -> Literal["softmax", "pairs", "one-vs-rest", "cumulative", "loss"]:
-    """How a code's logits become scores. It follows from the matrix, so a user's copy of a code acts alike."""
+    """How logits become scores. It follows from the matrix, so a user's copy of a code acts alike."""
     if code is None:
         return "softmax"
     if (np.abs(code).sum(axis=0) == 2).all():

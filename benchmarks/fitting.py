@@ -1,0 +1,112 @@
+"""The estimators beside the fastest peer, at the same objective. Arguments pick the cases by name."""
+
+import sys
+import tracemalloc
+
+import numpy as np
+
+from benchmarks import data
+from benchmarks.harness import best_time, print_table
+from benchmarks.peers import Job, best_setting
+from rarefit import CodeClassifier, LogisticClassifier
+from rarefit.codes import make_code
+
+NINE = np.logspace(-5, -1, 9)  # Centred on the best penalty for these embeddings.
+NARROW = ("newton-cholesky", "lbfgs", "glum")
+WIDE = ("lbfgs", "newton-cg", "newton-cholesky")
+HUGE = ("lbfgs", "newton-cg", "liblinear")
+LASSO = ("glum", "liblinear")
+
+
+def labelled(X, n_labels, Cs, solvers, l1_ratio=0.0, **label_options):
+    Y = data.labels(X, n_labels, **label_options) if isinstance(n_labels, int) else n_labels
+    job = Job(X, Y.reshape(len(Y), -1), np.atleast_1d(Cs), l1_ratio)
+    return job, LogisticClassifier(list(job.Cs), l1_ratio, standardize=False), Y.squeeze(), solvers
+
+
+def multiclass(name, code):
+    X, y = data.table(f"multiclass/{name}.csv", "^class$")
+    y, learner = np.unique(y, return_inverse=True)[1], LogisticClassifier(1.0, standardize=False)
+    if code == "softmax":
+        return Job(X, y, np.ones(1)), learner, y, NARROW[:2]
+    signs = make_code(code, y.max() + 1)[y]
+    job = Job(X, np.where(signs == 0, np.nan, signs > 0), np.ones(1))
+    return job, CodeClassifier(learner, code, calibrate=False), y, NARROW[:2]
+
+
+def gusto():
+    return data.table("clinical/gusto.csv", "^day30$", drop=["regl", "grpl", "grps", "tpa"])
+
+
+def medical():
+    X, Y = data.table("multilabel/medical.csv.gz", "^Class-", standardised=False)
+    return data.sparse.csr_array(X), Y[:, Y.sum(axis=0) >= 10]
+
+
+def vectors(n_rows=20_000, width=768, **options):
+    return data.embeddings(n_rows, width, **options)
+
+
+def vectors64(n_rows, width, **options):
+    return data.embeddings(n_rows, width, dtype=np.float64, **options)
+
+
+SYNTHETIC = {
+    "tuned: 14 labels, 20,000 x 768": lambda: labelled(vectors(), 14, NINE, WIDE),
+    "one penalty: 14 labels, 20,000 x 768": lambda: labelled(vectors(), 14, 0.003, WIDE),
+    "weak penalty (C=1): 14 labels, 20,000 x 768": lambda: labelled(vectors(), 14, 1.0, WIDE),
+    "one label, 20,000 x 768": lambda: labelled(vectors(), 1, 0.003, WIDE),
+    "one label, 20,000 x 768, float64": lambda: labelled(vectors64(20_000, 768), 1, 0.003, WIDE),
+    "flat spectrum, tuned: 14 labels, 10,000 x 384": lambda: labelled(
+        vectors(10_000, 384, decay=0), 14, NINE, WIDE
+    ),
+    "flat spectrum: one label, 20,000 x 768": lambda: labelled(vectors(decay=0), 1, 0.003, WIDE),
+    "200 labels, 10,000 x 256": lambda: labelled(vectors(10_000, 256), 200, 0.01, WIDE),
+    "tall: one label, 1,000,000 x 20": lambda: labelled(vectors64(10**6, 20), 1, 1.0, NARROW),
+    "small, tuned: one label, 500 x 20": lambda: labelled(vectors64(500, 20), 1, NINE * 1e3, NARROW),
+    "wide: one label, 500 x 20,000": lambda: labelled(vectors64(500, 20_000), 1, 0.001, HUGE),
+    "ill-conditioned: 20,000 x 100": lambda: labelled(vectors64(20_000, 100, decay=4), 1, 1e3, WIDE),
+    "nearly separable: 20,000 x 50": lambda: labelled(vectors64(20_000, 50), 1, 100.0, NARROW, strength=60),
+    "sparse: one label, 100,000 x 50,000": lambda: labelled(data.words(10**5, 50_000, 1e-3), 1, 0.1, HUGE),
+    "sparse: 14 labels, 100,000 x 50,000": lambda: labelled(data.words(10**5, 50_000, 1e-3), 14, 0.1, HUGE),
+    "lasso, tuned: 14 labels, 20,000 x 200": lambda: labelled(
+        vectors64(20_000, 200), 14, NINE * 30, LASSO, 1.0
+    ),
+    "lasso, wide: one label, 300 x 5,000": lambda: labelled(
+        vectors64(300, 5000, decay=0.5), 1, 0.1, LASSO, 1.0
+    ),
+}
+PUBLIC = {
+    "GUSTO, tuned": lambda: labelled(*gusto(), NINE * 1e2, NARROW),
+    "GUSTO, one penalty": lambda: labelled(*gusto(), 1.0, NARROW),
+    "medical (sparse), tuned": lambda: labelled(*medical(), NINE * 1e4, HUGE),
+    "yeast lasso, tuned": lambda: labelled(
+        *data.table("multilabel/yeast.csv.gz", "^Class"), NINE * 1e2, LASSO, 1.0
+    ),
+} | {
+    f"{name}, {code}": lambda name=name, code=code: multiclass(name, code)
+    for name in ("letter", "satimage")
+    for code in ("softmax", "ovr", "ovo", "dense", "sparse")
+}
+
+
+def measure(name, job, model, y, solvers):
+    seconds, _ = best_time(lambda: model.fit(job.X, y), repeats=7)
+    tracemalloc.start()
+    model.fit(job.X, y)
+    megabytes = tracemalloc.get_traced_memory()[1] >> 20
+    tracemalloc.stop()
+    C = np.broadcast_to(model.C_, len(job.targets))
+    setting = best_setting(job, C, solvers)
+    peer_seconds, fitted = best_time(lambda: setting.fit(job), repeats=7)
+    gaps = f"{job.gap((model.coef_, model.intercept_, C)):.0e}", f"{job.gap(fitted):.0e}"
+    return name, seconds, gaps[0], megabytes, peer_seconds, gaps[1], setting, f"{peer_seconds / seconds:.1f}"
+
+
+if __name__ == "__main__":
+    cases = SYNTHETIC | (PUBLIC if data.SHARED.is_dir() else {})
+    wanted = [name for name in cases if any(word in name for word in sys.argv[1:] or [""])]
+    print_table(
+        ["Job", "rarefit (s)", "Gap", "Added MB", "Peer (s)", "Gap", "Peer's best setting", "Ratio"],
+        (measure(name, *cases[name]()) for name in wanted),
+    )

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from rarefit.losses import sigmoid
+from rarefit.validation import Features, Search, assign_folds, validate_classes, validate_labels
+from rarefit.validation.plan import Plan
+
+
+def prevalence(y, risk):
+    return y.mean()
+
+
+def lowest_positive(y, risk):
+    return risk[y == 1].min()
+
+
+def test_five_folds_nest_in_sixteen_fits_and_none_sees_its_test_fold():
+    plan = Plan.of_folds(np.arange(50) % 5, nested=True)
+    assert len({*plan.train, *plan.split_train}) == 16
+    for round_, test in enumerate(plan.test):
+        splits = plan.splits_of(round_)
+        used = plan.member[[plan.train[round_], *plan.split_train[splits], *plan.split_held[splits]]]
+        assert not (used @ plan.member[test]).any()
+
+
+@pytest.mark.parametrize("search", [Search(), Search("lasso"), Search(weights="balanced"), Search("none")])
+def test_changing_one_folds_labels_changes_none_of_its_risks_or_thresholds(search):
+    rng = np.random.default_rng(0)
+    X, fold = rng.normal(size=(600, 6)), np.arange(600) % 5
+    Y = (X @ rng.normal(size=(6, 4)) + X[:, :1] ** 2 + rng.logistic(size=(600, 4)) > 2).astype(float)
+    Y[:, 2], Y[:, 3] = np.arange(600) < 11, np.arange(600) < 2  # at the edges of tuning and of fitting
+    changed = np.where(fold[:, None] == 1, rng.random(Y.shape) < 0.5, Y)
+    before, after = (
+        validate_labels(Features([X], X**2), labels, fold, None, search, [lowest_positive] * 4).held_out
+        for labels in (Y, changed)
+    )
+    assert after.risk[fold == 1] == pytest.approx(before.risk[fold == 1], abs=1e-7)
+    assert after.threshold[fold == 1] == pytest.approx(before.threshold[fold == 1], abs=1e-7, nan_ok=True)
+    assert np.abs(after.risk - before.risk)[fold != 1].max() > 0.05
+
+
+def test_changing_one_folds_classes_changes_none_of_its_risks():
+    rng = np.random.default_rng(0)
+    X, fold = rng.normal(size=(500, 4)), np.arange(500) % 5
+    y = (X @ rng.normal(size=(4, 4)) + rng.gumbel(size=(500, 4)) + [1, 0, 0, -3]).argmax(axis=1)
+    before, after = (
+        validate_classes(Features([X]), classes, 4, fold, None, Search()).held_out.risk
+        for classes in (y, np.where(fold == 1, 3, y))
+    )
+    assert after[fold == 1] == pytest.approx(before[fold == 1], abs=1e-7)
+
+
+def test_near_duplicate_rows_of_a_patient_teach_nothing():
+    rng = np.random.default_rng(0)
+    patient = np.repeat(np.arange(300), 4)
+    X = rng.normal(size=(300, 100))[patient] + rng.normal(size=(1200, 100)) / 100
+    Y = (rng.random((300, 1)) < 0.3)[patient].astype(float)
+
+    def auroc(groups):
+        fold = assign_folds(Y, groups, 5)
+        return roc_auc_score(
+            Y, validate_labels(Features([X]), Y, fold, groups, Search(), [prevalence]).held_out.risk
+        )
+
+    assert abs(auroc(patient) - 0.5) < 0.07 < 0.2 < auroc(None) - 0.5
+
+
+@pytest.fixture(scope="module")
+def rare():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 5))
+    logits = np.column_stack([X[:, 0] - 3, X[:, 0] ** 2 - 4])
+    Y = np.column_stack([rng.random(logits.shape) < sigmoid(logits), np.arange(4000) < 6, np.zeros(4000)])
+    return X, Y, assign_folds(Y, None, 5)
+
+
+def test_simpler_wins_ties_and_rare_labels_borrow_or_keep_their_base_rate(rare):
+    X, Y, fold = rare
+    result = validate_labels(Features([X], X**2), Y, fold, None, Search(), [prevalence] * 4)
+    assert result.model.curved[:2].tolist() == [False, True]
+    assert not result.model.weighted.any()
+    assert result.model.tuning.tolist() == ["tuned", "tuned", "borrowed", "base rate"]
+    assert result.validated.tolist() == [True, True, True, False]
+    assert np.isnan(result.model.threshold).tolist() == [False, False, False, True]
+
+
+def test_recalibration_undoes_the_weights(rare):
+    X, Y, fold = rare
+    result = validate_labels(Features([X]), Y[:, :1], fold, None, Search(weights="balanced"), [prevalence])
+    final = sigmoid(X @ result.model.coef.T + result.model.intercept)
+    assert [final.mean(), result.held_out.risk.mean()] == pytest.approx([Y[:, 0].mean()] * 2, rel=0.05)
+    assert result.weighting.observed_over_expected[0, 1] < 0.25
+
+
+def test_weighted_classes_are_recalibrated_to_their_sizes():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3))
+    y = (X + rng.gumbel(size=X.shape) + [3, 1, 0]).argmax(axis=1)
+    for strategy in ("softmax", "ovo"):
+        result = validate_classes(
+            Features([X]), y, 3, np.arange(3000) % 5, None, Search(weights="balanced"), strategy
+        )
+        assert result.held_out.risk.sum(axis=0) == pytest.approx(np.bincount(y), rel=0.05)
