@@ -94,6 +94,7 @@ def test_classes_keep_their_type_and_order():
     assert not study_of(["low", "high", "mid"]).scheme.ordered
     study = study_of(["low", "high", "mid"], class_order="low,mid,high")
     assert (study.cases.targets.tolist(), study.scheme.ordered) == ([0, 2, 1], True)
+    assert study_of(pd.Categorical(list("abc"), list("cxab"), ordered=True)).scheme.names == ("c", "a", "b")
     assert study_of([-1, 0, 1], class_order=[-1, 0, 1]).scheme.task == "multiclass"
 
 

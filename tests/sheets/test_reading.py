@@ -59,10 +59,25 @@ def test_a_file_reads_like_the_clean_one(tmp_path, content):
     assert_clean(read_sheet(write(tmp_path, content)))
 
 
-def test_chinese_encoding(tmp_path):
-    text = "患者编号,性别,诊断结果\n" + "1,男,肺炎\n2,女,未见异常\n" * 5
-    sheet = read_sheet(write(tmp_path, text.encode("gbk")))
-    assert sheet["诊断结果"].text.names == ["肺炎", "未见异常"]
+@pytest.mark.parametrize(
+    "encoding, words",
+    [
+        ("gbk", "性别 男 女"),
+        ("gbk", "y 是 否"),
+        ("cp932", "性別 男性 女性"),
+        ("cp1252", "µg a b"),
+        ("cp1252", "âge décédé sain"),
+    ],
+)
+def test_legacy_encodings(tmp_path, encoding, words):
+    name, *values = words.split()
+    text = f"x,{name}\n" + "".join(f"{i}.5,{value}\n" for i, value in enumerate(values * 20))
+    assert read_sheet(write(tmp_path, text.encode(encoding)))[name].text.names == values
+
+
+@pytest.mark.parametrize("text", [",y\n0,1\n1,0\n", ",sex,y\nann,f,no\nbob,m,yes\ncy,m,no\n"])
+def test_row_names_have_no_heading(tmp_path, text):
+    assert read_sheet(write(tmp_path, text)).names[-1] == "y"
 
 
 @pytest.mark.parametrize("suffix, module", [("gz", gzip), ("bz2", bz2), ("xz", lzma)])

@@ -37,7 +37,8 @@ class Column:
     name: str
     cells: pa.Array
     origin: Origin
-    categorical: bool = False  # The source says so.
+    categorical: bool = False  # The source says so, and may give the `order` of the categories.
+    order: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.cells)

@@ -40,9 +40,10 @@ def label_values(column: Column) -> tuple[Levels, list[Note]]:
 
 
 def order_classes(column: Column, values: Levels, order: Sequence[str]) -> tuple[list[str], bool]:
-    """The classes, and whether their order means something: it does for numbers and --class-order."""
+    """The classes, and whether their order means something: it does for numbers, and where it was given."""
     names = values.names
     _refuse_measurements(column, values)
+    order = order or [name for name in column.order if name in names]
     if not order:
         return sorted(names, key=natural_order), all(map(_is_number, names))
     if len(order) == 1:

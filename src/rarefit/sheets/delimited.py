@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,7 +22,10 @@ from rarefit.sheets.limits import check_shape
 from rarefit.sheets.sheet import Sheet
 
 DELIMITERS = "\t;,|"  # A tie goes to the first: `1,5;2,5` has decimal commas.
-ENCODINGS = ["utf_16", "cp1252", "gb18030", "big5", "cp932", "cp949", "cp1251"]
+# A sheet has too few letters to tell many encodings apart. Chinese or Japanese text always has two high
+# bytes in a row; without them, the Western `µg` would pass for one Chinese character.
+WESTERN, EAST_ASIAN = ["utf_16", "cp1252"], ["gb18030", "cp932"]
+_TWO_HIGH_BYTES = re.compile(rb"[\x81-\xfe]{2}")
 _LONGEST_CELL = 100_000_000
 
 
@@ -49,7 +53,8 @@ def _as_utf8(data: bytes, source: str) -> tuple[bytes, list[Note]]:
         return (data if data.isascii() else data.decode("utf-8-sig").encode()), []
     from charset_normalizer import from_bytes  # Slow to import.
 
-    guess = from_bytes(data, cp_isolation=ENCODINGS).best()
+    encodings = WESTERN + EAST_ASIAN if _TWO_HIGH_BYTES.search(data) else WESTERN
+    guess = from_bytes(data, cp_isolation=encodings, threshold=1).best()
     if guess is None:
         raise RarefitError(f"{source} is not text in a known encoding. Save it as CSV UTF-8.")
     message = f"{source} was read as {guess.encoding}. If names look wrong, save it as CSV UTF-8."

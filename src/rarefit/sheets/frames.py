@@ -21,8 +21,7 @@ def read_frame(frame: pd.DataFrame, source: str) -> Sheet:
     origin = Origin(source, np.arange(1, len(frame) + 1), typed=True)
     names = column_names([str(name) for name in frame.columns], source)
     columns = {
-        name: Column(name, _cells(series), origin, categorical=isinstance(series.dtype, pd.CategoricalDtype))
-        for name, (_, series) in zip(names, frame.items(), strict=True)
+        name: _column(name, series, origin) for name, (_, series) in zip(names, frame.items(), strict=True)
     }
     return Sheet(columns, origin)
 
@@ -33,6 +32,13 @@ def read_parquet(path: Path) -> Sheet:
     with ParquetFile(path) as file:
         check_shape(path.name, file.metadata.num_rows, file.metadata.num_columns)
         return read_frame(file.read().to_pandas(), path.name)
+
+
+def _column(name: str, series: pd.Series, origin: Origin) -> Column:
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        return Column(name, _cells(series), origin)
+    order = tuple(map(str, series.dtype.categories)) if series.dtype.ordered else ()
+    return Column(name, _cells(series), origin, categorical=True, order=order)
 
 
 def _cells(series: pd.Series) -> pa.Array:

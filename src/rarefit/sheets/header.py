@@ -18,10 +18,10 @@ _EXAMINED_COLUMNS = 40
 
 def find_header(top: Sequence[Row], source: str, header: bool) -> tuple[Row, int]:
     """The cells that name the columns, and the position of the first row of data. Titles are skipped."""
-    widest = max(map(filled, top), default=0)
+    widest = max(map(_span, top), default=0)
     if not widest:
         raise RarefitError(f"{source} is empty. Check that the export finished.")
-    position = next(i for i, row in enumerate(top) if filled(row) >= min(widest, 2))
+    position = next(i for i, row in enumerate(top) if _span(row) >= min(widest, 2))
     if not header:
         return [""] * len(top[position]), position
     position = _last_heading(top, position)
@@ -45,10 +45,15 @@ def filled(row: Row) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
+def _span(row: Row) -> int:
+    """The filled cells, and the blank one that pandas and R leave above row names."""
+    return filled(row) + (len(row) > 1 and not row[0].strip() and bool(row[1].strip()))
+
+
 def _last_heading(top: Sequence[Row], position: int) -> int:
     """Export details and names of column groups fill fewer cells than the row of names below them."""
     for below in range(position + 1, len(top) - 1):
-        if filled(top[below]) > filled(top[position]):
+        if _span(top[below]) > _span(top[position]):
             much_fuller = filled(top[below]) >= 2 * filled(top[position])
             wordy = not any(map(is_number, top[below]))
             if not (much_fuller or wordy) or _is_data(top[below], top[below + 1 :]):

@@ -97,7 +97,7 @@ def find_id_column(sheet: Sheet, taken: Collection[str] = ()) -> str | None:
     named = (
         c for c in free if (_ID.fullmatch(words(c.name)) or is_named_patient(c.name)) and is_identifier(c)
     )
-    leading = (column for column in free[:1] if is_identifier(column))
+    leading = (column for column in free[:1] if is_identifier(column) and column.text.counts.max() == 1)
     return next((column.name for found in (images, named, leading) for column in found), None)
 
 
