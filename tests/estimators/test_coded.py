@@ -107,14 +107,13 @@ PUBLISHED = {
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_error_on_the_public_splits(shared, name):
-    sheet = pd.read_csv(shared / f"data/multiclass/{name}.csv").drop(columns="Sex", errors="ignore")
+    sheet = pd.read_csv(shared / f"data/multiclass/{name}.csv")
     train, y = sheet.pop("split") == "train", sheet.pop("class")
-    groups = sheet.pop("Speaker Number")[train] if name == "vowel" else None
+    sheet = sheet.drop(columns=["Sex", "Speaker Number"], errors="ignore")
     table = pd.get_dummies(sheet.astype(str)) if name == "soybean" else sheet
     models = [LogisticClassifier(), *(CodeClassifier(code=code) for code in ("ovr", "ovo", "sparse"))]
     errors = [
-        100 - 100 * model.fit(table[train], y[train], groups=groups).score(table[~train], y[~train])
-        for model in models
+        100 - 100 * model.fit(table[train], y[train]).score(table[~train], y[~train]) for model in models
     ]
     *published, allowance = PUBLISHED[name]
     assert (np.subtract(errors, published) <= [allowance] * 3 + [allowance * (name == "soybean")]).all(), (

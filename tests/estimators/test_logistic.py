@@ -72,7 +72,7 @@ def test_a_label_without_positives_stops_no_other():
 
 def test_missing_values_are_refused_when_fitting_and_predicting():
     holed = np.where(np.arange(30) == 4, np.nan, X)
-    with pytest.raises(RarefitError, match="NaN.*column 4"):
+    with pytest.raises(RarefitError, match=r"NaN.*column 4"):
         LogisticClassifier().fit(holed, Y)
     with pytest.raises(RarefitError, match="NaN"):
         LogisticClassifier(1.0).fit(X, Y).predict(holed)

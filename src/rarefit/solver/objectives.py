@@ -87,6 +87,8 @@ class Softmax:
         tiles[:, first, second] = tiles[:, second, first] = -grams
         # Moving every class alike changes nothing, so each row of tiles sums to zero.
         tiles[:, classes, classes] = -tiles.sum(axis=2)
+        # Nothing resists moving all intercepts alike. Gradients never ask for it, so any stiffness will do.
+        tiles[..., -1, -1] += tiles[:, classes, classes, -1, -1].mean(axis=1)[:, None, None] / len(classes)
         return tiles.transpose(0, 1, 3, 2, 4).reshape(n, self.n_outputs * width, -1)
 
 

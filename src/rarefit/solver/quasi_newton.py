@@ -102,5 +102,5 @@ def _inverse(hessians: NDArray, l2: NDArray, dtype: np.dtype) -> NDArray:
     unit = 1 / np.sqrt(np.where(diagonal > 1e-200, diagonal, 1))
     scaling = unit[:, :, None] * unit[:, None]
     scaled, places = hessians * scaling, np.arange(l2.shape[1])
-    scaled[:, places, places] = 1 + np.finfo(dtype).eps ** 0.75
+    scaled[:, places, places] = 1 + max(1e-9, 50 * float(np.finfo(dtype).eps))
     return np.linalg.inv(scaled) * scaling

@@ -12,8 +12,9 @@ from rarefit.solver.firth import firth_predictor
 from rarefit.validation.plan import Plan
 
 FEWEST_CASES_TO_TUNE = 10
+_SMALL = 20_000  # entries; such data is sensitive to the penalty, and a finer grid costs little
 _INNER_TOL = 1e-5
-_GLANCES = np.array([2, 4, 8, 12])
+_GLANCES = np.array([2, 4, 8, 16])
 _NEGLIGIBLE = 2e-5  # of the held-out loss
 
 Weigh = Callable[[Design, Problems], Problems]
@@ -39,7 +40,8 @@ class Penalty:
             noise = self.l1_ratio * np.sqrt(design.total_weight * total / max(design.width - 1, 1))
             grid, default = 10 ** np.arange(-0.75, 4, 0.25) / noise, 10 / noise
         else:
-            grid, default = 10 ** np.r_[-2, np.arange(-1, 6.1, 0.5)] / total, 2.5 / total
+            decades = 0.25 if design.entries <= _SMALL else 0.5
+            grid, default = 10 ** np.r_[-2, np.arange(-1, 6.1, decades)] / total, 2.5 / total
         return grid if self.Cs is None else np.unique(self.Cs), default
 
 
