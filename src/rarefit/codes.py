@@ -116,7 +116,7 @@ def _unused_columns(code: NDArray, sparse: bool, rng: np.random.Generator) -> ND
     shape = (len(code), _DRAWS_PER_COLUMN)
     half = np.arange(len(code))[:, None] < (len(code) + rng.integers(2)) // 2
     while True:
-        drawn = rng.choice(np.float32([-1, 1]), shape)
+        drawn = rng.choice([-1, 1], shape).astype(np.float32)
         if sparse:
             # Few classes have too few half-empty columns, so there the zeros fall freely.
             takes_part = rng.permuted(np.broadcast_to(half, shape), axis=0)

@@ -110,7 +110,8 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
             self.class_weight, np.arange(2) if self._multilabel else self.classes_
         )
 
-        weigh, tunable = unweighted, None
+        weigh: Weigh = unweighted
+        tunable = None
         if self._softmax:
             outcomes = plan.class_outcomes(strata, len(self.classes_), None, weight, class_weight)
         else:

@@ -26,8 +26,8 @@ class GroupedStratifiedKFold(BaseCrossValidator):
     def __init__(self, n_splits: int = 5, random_state: Any = 0) -> None:
         if not isinstance(n_splits, Integral) or n_splits < 2:
             raise RarefitError(f"n_splits must be a whole number of at least 2, not {n_splits!r}.")
-        self.n_splits = n_splits
-        self.random_state = random_state
+        self.n_splits: int = int(n_splits)
+        self.random_state: Any = random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits

@@ -70,13 +70,14 @@ class Block:
         own = outcomes.take(rows)
         self.weight = np.ones(len(rows)) if own.weight is None else own.weight
 
+        self.targets: Any
         if own.classes is None:
             self.targets = own.signs.any(axis=1)
             signs = own.signs[self.targets]
         else:
             self.targets = own.signs[:, np.bincount(own.classes).nonzero()[0]].any(axis=1)
             signs = own.signs[self.targets].take(own.classes, axis=1)
-        self.subsets = own.subsets[:, np.bincount(own.cell).nonzero()[0]].any(axis=1)
+        self.subsets: Any = own.subsets[:, np.bincount(own.cell).nonzero()[0]].any(axis=1)
         self.signs = self.backend.put(np.ascontiguousarray(signs), np.int8)
         self.weights = self.backend.put(own.subsets[self.subsets].take(own.cell, axis=1) * self.weight)
         self._target_row, self._subset_row = np.cumsum(self.targets) - 1, np.cumsum(self.subsets) - 1
@@ -104,7 +105,7 @@ def cut_rows(source: Source, outcomes: Outcomes, span: int, n_shards: int = 1) -
         )
         for change in np.flatnonzero(np.diff(key[order])) + 1:
             if min(change - cuts[-1], len(used) - change) >= fewest:
-                cuts.append(change)
+                cuts.append(int(change))
     runs = [used[start:stop] for start, stop in pairwise([*cuts, len(used)]) if stop > start]
     # So that shards get equal shares, they divide the pieces of each run, unless runs are many.
     share, size = n_shards if len(runs) < 3 * n_shards else 1, source.block_rows()

@@ -35,7 +35,8 @@ class Descent:
     def aim(self, slots: NDArray, C: NDArray) -> NDArray:
         return self._aim(self._point(slots, C)).reshape(-1, *self._shape)
 
-    def run(self, slots: NDArray, C: NDArray, tol: float) -> tuple[NDArray, NDArray]:
+    def run(self, slots: NDArray, C: NDArray, tol: float, floor: float) -> tuple[NDArray, NDArray]:
+        """Descend until the gap to the minimum is within `tol` of the objective, or of `floor` if more."""
         solution, converged = self._theta[slots], np.zeros(len(slots), dtype=bool)
         live = _Live.start(slots, C, tol)
         for _ in range(MAX_PASSES):
@@ -45,7 +46,7 @@ class Descent:
             objective = self._loss[point.slots] + _penalty(point, point.theta)
             promised = np.abs(_promised(point, target))
             # Half the promised descent estimates the gap to the minimum, whatever the scales.
-            live.record(promised / (2 * objective + 1e-300))
+            live.record(promised / (2 * np.maximum(objective, floor)))
             close = live.gap <= live.tol
             separated = np.isinf(live.C) & (objective < _SEPARATED * self._weight[live.slots])
             solution[live.place] = np.where(close[:, None], target, point.theta)
@@ -90,10 +91,11 @@ class Descent:
         """Pay for an exact Hessian once slow passes have cost as much, unless the end is in sight."""
         due = (live.age >= self._hessian_cost) & (live.passes_left > 1 + self._hessian_cost)
         if due.any():
-            slots = live.slots[due]
-            theta = self._theta[slots].reshape(-1, *self._shape)
-            self._rule.refresh(slots, self._design.hessians(self._problems[slots], theta))
+            self._rule.refresh(live.slots[due], self._hessians)
             live.age[due] = 0
+
+    def _hessians(self, slots: NDArray) -> NDArray:
+        return self._design.hessians(self._problems[slots], self._theta[slots].reshape(-1, *self._shape))
 
     def _point(self, slots: NDArray, C: NDArray) -> Point:
         if (new := slots[np.isnan(self._loss[slots])]).size:
@@ -144,7 +146,8 @@ def _hessian_cost(design: Design) -> float:
     n_problems = design.n_targets * (len(design.outcomes.subsets) // 2 + 1)
     one_pass = design.n_rows * (4 * design.width + n_problems * n_outputs * (design.width + 24))
     hessians = n_problems * (0.3 * design.n_rows * design.size**2 / min(n_outputs, 3) + design.size**3)
-    return 1 + (2 * overhead + hessians) / (overhead + one_pass)
+    # By then only stragglers are left, whose passes cost far more each.
+    return min(1 + (2 * overhead + hessians) / (overhead + one_pass), 64)
 
 
 def _keep(arrays: Arrays, which: NDArray) -> Arrays:

@@ -61,6 +61,10 @@ class Design:
             column = np.isfinite(squares).argmin()
             raise RarefitError(f"Input X contains NaN, infinity or a value too large, in column {column}.")
         self.total_weight = sums[-1]
+        # A weight above 1 stands for repeated rows; smaller ones only rescale the loss.
+        self.row_weight = min(
+            1.0, 1.0 if outcomes.weight is None else outcomes.weight[outcomes.weight > 0].mean()
+        )
         mean, squares = sums / sums[-1], squares / sums[-1]
         varies = squares - mean**2 > 8 * np.finfo(self.dtype).eps * squares
         variance = np.where(varies, squares - mean**2, 1)

@@ -37,12 +37,16 @@ class Solver:
         # If the problems fit in memory together, what the rule has learnt lasts along a penalty path.
         self._lasting = self._descent(np.arange(len(problems))) if len(problems) <= self._batch else None
 
-    def solve(self, C: NDArray | float, tol: float | None = None, which: NDArray | None = None) -> NDArray:
-        """Solve the problems in the mask `which`, until each objective is within `tol` (relative) of its
-        minimum. The default is as close as the data's precision makes worth while."""
+    def solve(self, C: NDArray | float, which: NDArray | None = None, rough: bool = False) -> NDArray:
+        """Solve the problems in the mask `which`.
+
+        Fits that only serve to compare held-out losses may be `rough`: within 1e-5 of their minimum
+        (relative), or a thousandth of a row's loss.
+        """
         C = np.broadcast_to(C, len(self.problems))
         for descent, slots, at in self._descents(which):
-            self.theta[at], self.converged[at] = descent.run(slots, C[at], tol or self._precision(C[at]))
+            limits = (1e-5, 100 * self.design.row_weight) if rough else (self._precision(C[at]), 1e-300)
+            self.theta[at], self.converged[at] = descent.run(slots, C[at], *limits)
         return self._with_unseen_classes(self.theta)
 
     def glance(self, Cs: NDArray, which: NDArray) -> NDArray:
@@ -73,11 +77,11 @@ class Solver:
         return Descent(self.design, self.problems[at], self.theta[at], rule, self.l1_ratio)
 
     def _precision(self, C: NDArray) -> float:
+        """Small fits go to the last digit, which costs nothing. Large ones stop far inside their own
+        sampling error, unless they have no penalty: those are read as odds ratios."""
         if self.design.dtype == np.float32:
             return 5e-7
-        if self.design.entries * len(C) <= 10**4:
-            return 1e-22
-        return 1e-15 if np.isinf(C).any() or self.design.entries <= 5 * 10**4 else 1e-10
+        return float(np.clip((self.design.entries / 1e9) ** 3, 1e-22, 1e-15 if np.isinf(C).any() else 1e-7))
 
 
 def _rule_for(l1_ratio: float) -> Any:

@@ -184,9 +184,9 @@ def update_hessians(hessians: NDArray, slots: NDArray, steps: NDArray, changes: 
     for k in range(len(slots)):
         hessian, step, change = hessians[slots[k]], steps[k], changes[k]
         expected = np.zeros(len(step))
-        for j in np.flatnonzero(step):
+        for moved in np.flatnonzero(step):
             for i in range(len(step)):
-                expected[i] += step[j] * hessian[j, i]
+                expected[i] += step[moved] * hessian[moved, i]
         seen, modelled = (step * change).sum(), (step * expected).sum()
         if seen > 1e-4 * modelled > 0:
             for j in range(len(step)):

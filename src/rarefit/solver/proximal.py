@@ -1,12 +1,14 @@
 """The step rule for l1 penalties: coordinate descent on a quadratic model, which gives exact zeros."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit.solver.design import Design
 from rarefit.solver.kernels import descend_coordinates, update_hessians
 from rarefit.solver.problems import Problems
-from rarefit.solver.steps import LARGEST_HESSIAN, Point
+from rarefit.solver.steps import LARGEST_HESSIAN, Point, in_groups
 
 _FEWEST_NEWCOMERS = 32
 
@@ -37,17 +39,17 @@ class Proximal:
         if not self._wide:
             update_hessians(self._hessians, slots, step, change)
 
-    def refresh(self, slots: NDArray, hessians: NDArray) -> None:
-        self._hessians[slots], self._started[slots] = hessians, True
+    def refresh(self, slots: NDArray, hessians: Callable[[NDArray], NDArray]) -> None:
+        for some in in_groups(slots, self._design.size):
+            self._hessians[some] = hessians(some)
 
     def _start(self, point: Point) -> None:
         new = ~self._started[point.slots]
         if new.any():
             mean = np.append(self._design.mean, 1)
             moments = np.pad(self._design.preconditioner.matrix, (0, 1)) + np.outer(mean, mean)
-            self.refresh(
-                point.slots[new], np.stack([np.kron(np.diag(c), moments) for c in point.curvature[new]])
-            )
+            for slot, curvature in zip(point.slots[new], point.curvature[new], strict=True):
+                self._hessians[slot], self._started[slot] = np.kron(np.diag(curvature), moments), True
 
     def _aim_within_working_set(self, point: Point, k: int) -> NDArray:
         width, theta, l1 = self._design.width, point.theta[k], point.l1[k]
@@ -66,7 +68,7 @@ def _working_set(theta: NDArray, slope: NDArray, l1: NDArray) -> NDArray:
     """The columns in use, those that most want to join them, and the intercept; if these are too many,
     the ones furthest from their optimum."""
     unrest = np.where(theta != 0, np.abs(slope + l1 * np.sign(theta)), np.abs(slope) - l1).max(axis=0)[:-1]
-    used = theta[:, :-1].any(axis=0)
+    used = np.count_nonzero(theta[:, :-1], axis=0) > 0
     waiting = np.flatnonzero(~used & (unrest > 0))
     newcomers = waiting[np.argsort(-unrest[waiting])[: max(_FEWEST_NEWCOMERS, used.sum())]]
     columns = np.r_[used.nonzero()[0], newcomers]

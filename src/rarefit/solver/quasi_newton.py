@@ -1,31 +1,38 @@
 """The step rule for smooth objectives."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from rarefit.solver.design import Design
 from rarefit.solver.problems import Problems
-from rarefit.solver.steps import LARGEST_HESSIAN, Point
+from rarefit.solver.shards import memory_budget
+from rarefit.solver.steps import Point, in_groups
 
 _HISTORY = 8
+_SMALL = 100  # coefficients; up to here every problem has room for a Hessian of its own
 
 
 class QuasiNewton:
     """L-BFGS over the shared preconditioner, or over a problem's own Hessian once it has one."""
 
     def __init__(self, design: Design, problems: Problems) -> None:
-        n_slots = len(problems)
-        self._design, self._size = design, design.width * design.objective.n_outputs
-        self._steps, self._changes = np.zeros((2, n_slots, _HISTORY, self._size), dtype=design.dtype)
+        n_slots, size = len(problems), design.size
+        self._design = design
+        # A long history is bound by memory speed, and only steers: single precision will do.
+        dtype = design.dtype if size <= 4 * _SMALL else np.float32
+        self._steps, self._changes = np.zeros((2, n_slots, _HISTORY, size), dtype=dtype)
         self._born = np.zeros((n_slots, _HISTORY), dtype=np.intp)
-        self._l2 = np.zeros((n_slots, self._size))
-        self._hessians = self._inverses = np.zeros((0, 0, 0))
+        self._l2 = np.zeros((n_slots, size))
+        room = n_slots if size <= _SMALL else min(n_slots, memory_budget() // (48 * size**2))
+        self._hessians, self._inverses = np.empty((2, room, size, size))
+        self._place = np.full(n_slots, -1)  # among the Hessians
         self._stale = np.zeros(n_slots, dtype=bool)
-        self._exact = np.zeros(n_slots, dtype=bool)
 
     @staticmethod
     def slot_bytes(size: int) -> int:
-        return 8 * size * (5 * _HISTORY + (2 * size if size <= LARGEST_HESSIAN // 4 else 0))
+        return 8 * size * (5 * _HISTORY + (2 * size if size <= _SMALL else 0))
 
     def aim(self, point: Point) -> NDArray:
         self._adopt_penalty(point)
@@ -42,12 +49,13 @@ class QuasiNewton:
         )
         self._born[slots, oldest] = self._born[slots].max(axis=1) + 1
 
-    def refresh(self, slots: NDArray, hessians: NDArray) -> None:
-        if not self._hessians.size:
-            self._hessians, self._inverses = np.zeros((2, len(self._exact), self._size, self._size))
-        self._hessians[slots] = hessians
-        self._exact[slots] = self._stale[slots] = True
-        self._steps[slots] = self._changes[slots] = self._born[slots] = 0
+    def refresh(self, slots: NDArray, hessians: Callable[[NDArray], NDArray]) -> None:
+        taken = self._place.max() + 1
+        new = slots[self._place[slots] < 0][: len(self._hessians) - taken]
+        self._place[new] = taken + np.arange(len(new))
+        for some in in_groups(slots[self._place[slots] >= 0], self._design.size):
+            self._hessians[self._place[some]], self._stale[some] = hessians(some), True
+            self._steps[some] = self._changes[some] = self._born[some] = 0
 
     def _adopt_penalty(self, point: Point) -> None:
         moved = point.l2[:, 0] != self._l2[point.slots, 0]
@@ -55,14 +63,14 @@ class QuasiNewton:
             slots = point.slots[moved]
             rise = (point.l2[moved] - self._l2[slots]).astype(self._steps.dtype)
             self._changes[slots] += rise[:, None] * self._steps[slots]
-            self._l2[slots], self._stale[slots] = point.l2[moved], self._exact[slots]
-        if (slots := point.slots[self._stale[point.slots]]).size:
-            self._inverses[slots] = _inverse(self._hessians[slots], self._l2[slots], self._design.dtype)
-            self._stale[slots] = False
+            self._l2[slots], self._stale[slots] = point.l2[moved], self._place[slots] >= 0
+        for some in in_groups(point.slots[self._stale[point.slots]], self._design.size):
+            places, self._stale[some] = self._place[some], False
+            self._inverses[places] = _inverse(self._hessians[places], self._l2[some], self._design.dtype)
 
     def _inverse_times(self, slope: NDArray, point: Point) -> NDArray:
         """The two-loop recursion as matrix products (Byrd, Nocedal and Schnabel 1994)."""
-        slots = slice(None) if len(point.slots) == len(self._exact) else point.slots
+        slots = slice(None) if len(point.slots) == len(self._born) else point.slots
         steps, changes, born = self._steps[slots], self._changes[slots], self._born[slots]
         overlap = (steps @ changes.mT).astype(float)
         bend = overlap.diagonal(axis1=1, axis2=2)
@@ -79,16 +87,16 @@ class QuasiNewton:
         return (vector + steps.mT @ beta)[:, :, 0]
 
     def _precondition(self, vectors: NDArray, point: Point) -> NDArray:
-        exact = self._exact[point.slots]
-        solved = vectors.copy() if exact.all() else self._through_covariance(vectors, point)
+        places = self._place[point.slots]
+        exact = places >= 0
+        solved = np.empty(vectors.shape) if exact.all() else self._through_covariance(vectors, point)
         if exact.any():
-            slots = slice(None) if exact.sum() == len(self._exact) else point.slots[exact]
-            solved[exact] = (self._inverses[slots] @ vectors[exact, :, None])[:, :, 0]
+            solved[exact] = (self._inverses[places[exact]] @ vectors[exact, :, None])[:, :, 0]
         return solved
 
     def _through_covariance(self, vectors: NDArray, point: Point) -> NDArray:
         design = self._design
-        flat, mean = vectors.reshape(-1, design.width), design.mean.astype(design.dtype)
+        flat, mean = vectors.reshape(-1, design.width).astype(design.dtype), design.mean.astype(design.dtype)
         curvature = point.curvature.ravel()
         l2 = point.l2.reshape(-1, design.width)[:, 0]
         # Centring parts the intercept from the columns.

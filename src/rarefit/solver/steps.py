@@ -4,6 +4,7 @@ A rule keeps one slot of memory for each problem in a batch, which lasts along t
 Points are flat: (problems, outputs * width).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,5 +37,11 @@ class StepRule(Protocol):
     def learn(self, slots: NDArray, step: NDArray, change: NDArray) -> None:
         """Remember that `step` changed the loss's gradient by `change`."""
 
-    def refresh(self, slots: NDArray, hessians: NDArray) -> None:
-        """Start again from the losses' exact Hessians."""
+    def refresh(self, slots: NDArray, hessians: Callable[[NDArray], NDArray]) -> None:
+        """Start again from the losses' exact `hessians(slots)`, as far as there is room for them."""
+
+
+def in_groups(slots: NDArray, size: int) -> list[NDArray]:
+    """So few slots at a time that copies of their Hessians stay small."""
+    step = 2**22 // size**2 + 1
+    return [slots[start : start + step] for start in range(0, len(slots), step)]

@@ -44,9 +44,8 @@ def _fingerprints(y: NDArray) -> NDArray:
     if y.ndim == 1:
         return rng.integers(1, 2**36, y.max() + 1).astype(float)[y]
     marks = rng.integers(1, 2**32, (y.shape[1], 2)).astype(float)
-    return 1 + sum(
-        (label == 1) * yes + (label == 0) * no for label, (yes, no) in zip(y.T, marks, strict=True)
-    )
+    rows = (np.where(label == 1, yes, no * (label == 0)) for label, (yes, no) in zip(y.T, marks, strict=True))
+    return sum(rows, start=np.ones(len(y)))
 
 
 def _shares(y: NDArray, patient: NDArray, examples: NDArray, copies: NDArray) -> NDArray:

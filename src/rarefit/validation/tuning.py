@@ -13,9 +13,7 @@ from rarefit.validation.plan import Plan
 
 FEWEST_CASES_TO_TUNE = 10
 _SMALL = 20_000  # entries; such data is sensitive to the penalty, and a finer grid costs little
-_INNER_TOL = 1e-5
 _GLANCES = np.array([2, 4, 8, 16])
-_NEGLIGIBLE = 2e-5  # of the held-out loss
 
 Weigh = Callable[[Design, Problems], Problems]
 
@@ -41,7 +39,7 @@ class Penalty:
             grid, default = 10 ** np.arange(-0.75, 4, 0.25) / noise, 10 / noise
         else:
             decades = 0.25 if design.entries <= _SMALL else 0.5
-            grid, default = 10 ** np.r_[-2, np.arange(-1, 6.1, decades)] / total, 2.5 / total
+            grid, default = 10 ** np.r_[-2, np.arange(-1, 5.1, decades)] / total, 2.5 / total
         return grid if self.Cs is None else np.unique(self.Cs), default
 
 
@@ -95,12 +93,12 @@ def fit_rounds(
     tuned = best >= 0
     C = np.where(tuned, grid[best], _borrowed(grid, best, default)[:, None])
 
-    def solve(subsets: NDArray, C: NDArray, wanted: NDArray, start: NDArray | None, tol: float | None) -> Any:
+    def solve(subsets: NDArray, C: NDArray, wanted: NDArray, start: NDArray | None, rough: bool) -> Any:
         problems = weigh(design, Problems.grid(subsets, design.n_targets))[wanted.ravel()]
         if penalty.firth:
             return _solve_firth(design, problems)
         solver = Solver(design, problems, penalty.l1_ratio, start)
-        return solver.solve(C[wanted], tol), solver.converged
+        return solver.solve(C[wanted], rough=rough), solver.converged
 
     starts = None
     if tuned.any():
@@ -108,9 +106,9 @@ def fit_rounds(
         starts = np.stack([inner[plan.splits_of(k)].mean(axis=0) for k in range(shape[0])])
         starts[~tuned] = np.nan
         starts = starts.reshape(-1, *inner.shape[2:])
-    theta, converged = solve(plan.train, C, np.ones(shape, dtype=bool), starts, None)
+    theta, converged = solve(plan.train, C, np.ones(shape, dtype=bool), starts, rough=False)
     if keep_inner and (missing := ~tuned[plan.split_round]).any():
-        inner[missing] = solve(plan.split_train, C[plan.split_round], missing, None, _INNER_TOL)[0]
+        inner[missing] = solve(plan.split_train, C[plan.split_round], missing, None, rough=True)[0]
     return Fits(design, plan, C, converged.reshape(shape), theta.reshape(*shape, *inner.shape[2:]), inner)
 
 
@@ -123,6 +121,7 @@ class _Path:
 
     def __init__(self, design: Design, plan: Plan, penalty: Penalty, weigh: Weigh, shared: bool) -> None:
         self._design, self._plan, self._shared = design, plan, shared
+        self._negligible = 0.05 * design.row_weight if penalty.Cs is None else 0.0
         subsets, fit_of_split = np.unique(plan.split_train, return_inverse=True)
         problems = weigh(design, Problems.grid(subsets, design.n_targets))
         self._solver = Solver(design, problems, penalty.l1_ratio)
@@ -136,19 +135,22 @@ class _Path:
         for place, C in enumerate(grid):
             if not walking.any():
                 break
-            theta = self._solver.solve(C, _INNER_TOL, self._needed(walking))
+            theta = self._solver.solve(C, self._needed(walking), rough=True)
             loss = self._held_out_loss(theta[None], walking)[0]
             # A lasso's loss stands still until its first column enters.
             started = theta[self._problem][..., :-1].any(axis=(2, 3))
-            stalled = walking & (loss >= lowest * (1 - _NEGLIGIBLE)) & (self._by_round(started) > 0)
+            stalled = walking & ~self._gains(loss, lowest) & (self._by_round(started) > 0)
             better = walking & (loss < lowest)
             best[better], lowest[better] = place, loss[better]
             inner[better[self._plan.split_round]] = theta[self._problem[better[self._plan.split_round]]]
             if stalled.any() and place + 1 < len(grid):
                 ahead = grid[np.unique(np.minimum(place + _GLANCES, len(grid) - 1))]
                 glanced = self._held_out_loss(self._solver.glance(ahead, self._needed(stalled)), stalled)
-                walking &= ~stalled | (glanced.min(axis=0) < lowest * (1 - _NEGLIGIBLE))
+                walking &= ~stalled | self._gains(glanced.min(axis=0), lowest)
         return best
+
+    def _gains(self, loss: NDArray, lowest: NDArray) -> NDArray:
+        return loss < lowest * (1 - 2e-5) - self._negligible
 
     def _needed(self, walking: NDArray) -> NDArray:
         return (
