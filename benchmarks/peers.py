@@ -109,11 +109,11 @@ class Setting:
 def best_setting(job: Job, C: np.ndarray, solvers: tuple[str, ...]) -> Setting:
     """The fastest setting that comes within GAP of the optimum, or else the one that comes closest.
 
-    Large jobs are screened on a few of their labels, at the median of the penalties `C`.
+    Jobs are screened at the weakest of the chosen penalties `C`, and large ones on a few of their labels.
     """
     n_labels = len(job.targets)
     few = np.unique(np.linspace(0, n_labels - 1, 4).astype(int))
-    trial = replace(job, Cs=np.sort(C)[[len(C) // 2]])
+    trial = replace(job, Cs=C[[C.argmax()]])
     if job.Y.ndim == 2 and job.X.size * n_labels > 10**8:
         trial = replace(trial, Y=job.Y[:, few])
     optimum = trial.optimum(np.repeat(trial.Cs, len(trial.targets)))

@@ -53,11 +53,13 @@ class Factored:
 class LowRank:
     """For wide data: the leading directions, and each column's variance outside them."""
 
-    def __init__(self, covariance: Covariance, variance: NDArray, entries: int, dtype: np.dtype) -> None:
+    def __init__(
+        self, covariance: Covariance, variance: NDArray, entries: int, n_fits: int, dtype: np.dtype
+    ) -> None:
         width = len(variance)
         floor = 10 * np.finfo(dtype).eps * (variance.max() or 1)
         rank, stride = (
-            int(np.clip(entries // width // 8, 2, _MOST_DIRECTIONS)),
+            int(np.clip(entries // width // 8, 2, min(16 * n_fits, _MOST_DIRECTIONS))),
             max(1, entries // width // 4000),
         )
         probes = covariance(stride, np.random.default_rng(0).standard_normal((rank, width)))
@@ -95,7 +97,7 @@ def choose_preconditioner(
     affordable = width <= min(_WIDEST_FACTORED, n_rows) and entries * n_fits >= width**3 / 100
     if width <= _NARROW or affordable:
         return Factored(covariance, variance, n_rows, dtype)
-    return LowRank(covariance, variance, entries, dtype)
+    return LowRank(covariance, variance, entries, n_fits, dtype)
 
 
 def _cholesky(matrix: NDArray, ratio: float) -> NDArray:

@@ -25,8 +25,7 @@ class QuasiNewton:
         self._steps, self._changes = np.zeros((2, n_slots, _HISTORY, size), dtype=dtype)
         self._born = np.zeros((n_slots, _HISTORY), dtype=np.intp)
         self._l2 = np.zeros((n_slots, size))
-        room = n_slots if size <= _SMALL else min(n_slots, memory_budget() // (48 * size**2))
-        self._hessians, self._inverses = np.empty((2, room, size, size))
+        self._hessians, self._inverses = np.empty((2, 0, size, size))
         self._place = np.full(n_slots, -1)  # among the Hessians
         self._stale = np.zeros(n_slots, dtype=bool)
 
@@ -50,10 +49,13 @@ class QuasiNewton:
         self._born[slots, oldest] = self._born[slots].max(axis=1) + 1
 
     def refresh(self, slots: NDArray, hessians: Callable[[NDArray], NDArray]) -> None:
-        taken = self._place.max() + 1
+        size, taken = self._design.size, self._place.max() + 1
+        if not taken:
+            room = len(self._place) if size <= _SMALL else memory_budget() // (48 * size**2)
+            self._hessians, self._inverses = np.empty((2, min(room, len(self._place)), size, size))
         new = slots[self._place[slots] < 0][: len(self._hessians) - taken]
         self._place[new] = taken + np.arange(len(new))
-        for some in in_groups(slots[self._place[slots] >= 0], self._design.size):
+        for some in in_groups(slots[self._place[slots] >= 0], size):
             self._hessians[self._place[some]], self._stale[some] = hessians(some), True
             self._steps[some] = self._changes[some] = self._born[some] = 0
 
@@ -81,27 +83,36 @@ class QuasiNewton:
 
         vector = slope.astype(steps.dtype)[:, :, None]
         alpha = inverse @ (steps @ vector)
-        vector = (vector - changes.mT @ alpha)[:, :, 0]
-        vector = self._precondition(vector, point).astype(steps.dtype, copy=False)[:, :, None]
+        newest = (np.arange(len(born)), born.argmax(axis=1))
+        pair = np.stack([(vector - changes.mT @ alpha)[:, :, 0], changes[newest]], axis=1)
+        solved = self._precondition(pair, point)
+        # Near separation the preconditioner is off by a factor, which the newest step has measured.
+        modelled = np.vecdot(pair[:, 1], solved[:, 1])
+        factor = np.divide(
+            bend[newest], modelled, out=np.ones(len(born)), where=usable[newest] & (modelled > 0)
+        )
+        vector = (solved[:, 0] * np.sqrt(factor)[:, None]).astype(steps.dtype)[:, :, None]
         beta = inverse.mT @ (bend.astype(steps.dtype)[:, :, None] * alpha - changes @ vector)
         return (vector + steps.mT @ beta)[:, :, 0]
 
     def _precondition(self, vectors: NDArray, point: Point) -> NDArray:
+        """For (problems, any number, size) vectors."""
         places = self._place[point.slots]
         exact = places >= 0
         solved = np.empty(vectors.shape) if exact.all() else self._through_covariance(vectors, point)
         if exact.any():
-            solved[exact] = (self._inverses[places[exact]] @ vectors[exact, :, None])[:, :, 0]
+            solved[exact] = vectors[exact] @ self._inverses[places[exact]]
         return solved
 
     def _through_covariance(self, vectors: NDArray, point: Point) -> NDArray:
-        design = self._design
+        design, copies = self._design, vectors.shape[1]
         flat, mean = vectors.reshape(-1, design.width).astype(design.dtype), design.mean.astype(design.dtype)
-        curvature = point.curvature.ravel()
-        l2 = point.l2.reshape(-1, design.width)[:, 0]
+        curvature = np.repeat(point.curvature, copies, axis=0).ravel()
+        l2 = np.repeat(point.l2[:, 0], len(flat) // len(vectors))
         # Centring parts the intercept from the columns.
-        slopes = design.preconditioner.solve(flat[:, :-1] - flat[:, -1:] * mean, curvature, l2)
-        return np.column_stack([slopes, flat[:, -1] / curvature - slopes @ mean]).reshape(vectors.shape)
+        flat[:, :-1] = design.preconditioner.solve(flat[:, :-1] - flat[:, -1:] * mean, curvature, l2)
+        flat[:, -1] = flat[:, -1] / curvature - flat[:, :-1] @ mean
+        return flat.reshape(vectors.shape)
 
 
 def _inverse(hessians: NDArray, l2: NDArray, dtype: np.dtype) -> NDArray:

@@ -13,7 +13,7 @@ from rarefit.validation.plan import Plan
 
 FEWEST_CASES_TO_TUNE = 10
 _SMALL = 20_000  # entries; such data is sensitive to the penalty, and a finer grid costs little
-_GLANCES = np.array([2, 4, 8, 16])
+_GLANCES = np.array([2, 5, 10, 100])
 
 Weigh = Callable[[Design, Problems], Problems]
 
@@ -39,7 +39,11 @@ class Penalty:
             grid, default = 10 ** np.arange(-0.75, 4, 0.25) / noise, 10 / noise
         else:
             decades = 0.25 if design.entries <= _SMALL else 0.5
-            grid, default = 10 ** np.r_[-2, np.arange(-1, 5.1, decades)] / total, 2.5 / total
+            # The weakest penalty must let even the quietest column be heard.
+            weakest = np.clip(
+                np.log10(total / design.variance[design.variance > 0].min(initial=total)), 5, 12
+            )
+            grid, default = 10 ** np.r_[-2, np.arange(-1, weakest + 0.1, decades)] / total, 2.5 / total
         return grid if self.Cs is None else np.unique(self.Cs), default
 
 
