@@ -43,6 +43,11 @@ def test_roc_draws_the_table_and_the_point(ax):
     assert point.get_xydata().tolist() == [[0.1, 0.7]]
 
 
+def test_the_curves_of_several_labels_are_not_joined_into_one(ax):
+    with pytest.raises(ValueError, match=r"2 curves.*table\['label'\] == 'a'"):
+        report.plot_roc(pd.concat([ROC.assign(label="a"), ROC.assign(label="b")]), ax)
+
+
 def test_decision_curve_is_per_thousand_and_ends_where_flagging_stops_paying(ax):
     table = pd.DataFrame(
         {

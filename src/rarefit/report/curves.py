@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from rarefit.errors import RarefitError
 from rarefit.report.style import BLUE, GREY, GUIDE, ORANGE, SOFT, as_percent, dress, short
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ Point = tuple[float, float]
 
 def plot_roc(table: pd.DataFrame, ax: Axes, point: Point | None = None) -> Axes:
     """`sensitivity` against `false_positive_rate`. `point` marks the threshold in use."""
+    _require_one_curve(table)
     ax.plot([0, 1], [0, 1], **GUIDE)
     _unit_curve(ax, table["false_positive_rate"], table["sensitivity"], point)
     dress(ax, "Negatives flagged (1 − specificity)", "Positives found (sensitivity)")
@@ -31,6 +33,7 @@ def plot_precision_recall(
     table: pd.DataFrame, ax: Axes, prevalence: float | None = None, point: Point | None = None
 ) -> Axes:
     """`precision` against `recall`. Chance gives a precision equal to `prevalence`."""
+    _require_one_curve(table)
     if prevalence is not None:
         ax.plot([0, 1], [prevalence, prevalence], **GUIDE)
     _unit_curve(ax, table["recall"], table["precision"], point)
@@ -43,6 +46,7 @@ def plot_calibration(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None 
 
     `spread` (`left`, `right`, `positives`, `negatives`) is drawn below, each kind at its own scale.
     """
+    _require_one_curve(table)
     top = min(1.0, 1.05 * max(table["risk"].max(), table["observed"].max(), _LEAST_TOP))
     ax.plot([0, top], [0, top], **GUIDE)
     _band(ax, table["risk"], table["observed"], table["low"], table["high"].clip(upper=top))
@@ -61,6 +65,7 @@ def plot_calibration(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None 
 
 def plot_decision_curve(table: pd.DataFrame, ax: Axes) -> Axes:
     """The model's `net_benefit`, and that of flagging everyone (`treat_all`), against `threshold`."""
+    _require_one_curve(table)
     threshold, model, everyone = (
         table[name].to_numpy() for name in ("threshold", "net_benefit", "treat_all")
     )
@@ -82,6 +87,7 @@ def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = Non
 
     `spread` (`start`, `end`, `rows`) is drawn below, as a histogram. The axis reaches at least `top`.
     """
+    _require_one_curve(table)
     top = min(1.0, 1.1 * max(top, table["risk"].max(), _LEAST_TOP))
     _band(ax, table["value"], table["risk"], table["low"], table["high"])
     if spread is not None:
@@ -94,6 +100,15 @@ def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = Non
     ax.yaxis.set_major_formatter(as_percent)
     dress(ax, short(table["column"].iloc[0]), "Risk", grid="y")
     return ax
+
+
+def _require_one_curve(table: pd.DataFrame) -> None:
+    for key in table.columns.intersection(["label", "column"]):
+        if len(names := table[key].unique()) > 1:
+            raise RarefitError(
+                f"The table has {len(names)} curves, one for each {key}. "
+                f"Pass one of them, as in table[table[{key!r}] == {names[0]!r}]."
+            )
 
 
 def _unit_curve(ax: Axes, x: pd.Series, y: pd.Series, point: Point | None) -> None:

@@ -35,7 +35,7 @@ def _matrix(ax: Axes, table: pd.DataFrame, totals: np.ndarray) -> None:
     ax.imshow(shade, cmap="Blues", vmin=0, vmax=1.08, interpolation="none", aspect="auto")
     name_rows(ax, table.index)
     names = [short(name) for name in table.columns]
-    upright = max(map(len, names)) <= max(3, 36 // len(names))
+    upright = max(map(len, names)) <= max(2, 36 // len(names))
     ax.set_xticks(range(len(names)), names, parse_math=False, rotation=0 if upright else 90)
     if len(names) <= _MOST_NUMBERED:
         size = "medium" if len(names) <= 8 else "small"

@@ -52,14 +52,17 @@ function connectSlider(slider) {
   update();
 }
 
-function openDrawer(anchor) {
-  document.querySelector(`details[id="${CSS.escape(anchor.slice(1))}"]`)?.setAttribute("open", "");
+// In a notebook's frame, following a link itself would load the notebook in place of the report.
+function follow(event) {
+  event.preventDefault();
+  const target = document.querySelector(event.currentTarget.getAttribute("href"));
+  if (target.matches("details")) target.open = true;
+  target.scrollIntoView();
 }
 
 document.querySelectorAll(".picture .crowd").forEach(drawCrowd);
 document.querySelectorAll(".slider").forEach(connectSlider);
-document.querySelectorAll("td a").forEach((link) => link.addEventListener("click", () => openDrawer(link.hash)));
-openDrawer(location.hash);
+document.querySelectorAll("a").forEach((link) => link.addEventListener("click", follow));
 
 // Paper has no drawers to open.
 addEventListener("beforeprint", () => {

@@ -61,6 +61,8 @@ def _in_words(check: str) -> str:
 
 
 def _limits(study: Study, results: Results, training: Training | None) -> Iterator[str]:
+    if not all(counts.probabilities for counts in results.counts.values()):
+        yield "Scores outside 0 to 1 rank the cases, but are not risks."
     if training is None:
         yield "If the model was trained or tuned on any of these patients, the results are too good."
     elif training.test:
@@ -72,5 +74,5 @@ def _limits(study: Study, results: Results, training: Training | None) -> Iterat
     if few := sum(counts.positive_patients < _ENOUGH_POSITIVES for counts in results.counts.values()):
         which = f" for {counted(few, study.noun)}" if results.overall == MACRO else ""
         yield f"Estimates{which} rest on fewer than {_ENOUGH_POSITIVES} positive patients: see the intervals."
-    if study.task != "multiclass" and study.threshold_rule == "prevalence":
+    if study.has_thresholds and study.threshold_rule == "prevalence":
         yield "The threshold is a placeholder. Choose one from what a miss and a false alarm cost."

@@ -59,6 +59,11 @@ class Study:
         return "patient" if self.cohort.rows == self.cohort.patients else "case"
 
     @property
+    def has_thresholds(self) -> bool:
+        """Classes have none, nor has a constant risk, nor scores that the rule cannot apply to."""
+        return any(each.counts["threshold"].notna().any() for each in self.measured.values())
+
+    @property
     def subject(self) -> str:
         """What is predicted: "death", "status = dead", "stage (3 classes)" or "14 labels"."""
         if len(self.labels) == 1:

@@ -17,7 +17,7 @@ def per_thousand(counts: Any) -> list[int]:
     """Found, missed, false alarms and cleared, rounded so that they sum to 1,000; empty without flags."""
     shares = [getattr(counts, f"{kind}_per_1000") for kind in ("found", "missed", "false_alarms", "cleared")]
     ends = np.floor(np.cumsum([0, *shares]) + 0.5)
-    return [] if np.isnan(ends[-1]) else np.diff(ends).astype(int).tolist()
+    return [] if np.isnan(ends[-1] + counts.threshold) else np.diff(ends).astype(int).tolist()
 
 
 def thousand_sentence(study: Study, counts: Any) -> str:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rarefit.report.numbers import percent
+from rarefit.report.numbers import count, percent
 from rarefit.report.page import Block, Text
 from rarefit.validation.results import LabelModels
 from rarefit.workflow.reporting.facts import Study, Training
 from rarefit.workflow.reporting.wording import STRATEGIES, counted, listed, threshold_words
 
+_MOST_NAMED = 30
 _PENALTIES = {
     "ridge": "with a ridge penalty",
     "lasso": "with a lasso penalty",
@@ -20,17 +21,17 @@ _PENALTIES = {
 
 
 def training_methods(study: Study, training: Training) -> list[Block]:
+    predictors = f" ({listed(training.columns, _MOST_NAMED)})" if training.columns else ""
     opening = (
-        f"We developed a logistic regression model for {study.subject} on {study.cohort.size}, from "
-        f"{training.inputs}."
+        f"We developed a logistic regression model for {study.subject} from {training.inputs}{predictors}."
     )
-    sentences = [opening, *_fitting(study, training), *_validation(study, training), *_measurement(study)]
-    return [Text(" ".join(sentences), title="For a paper"), *provenance_blocks(study)]
+    return _paragraph(study, [opening, _sample(study), *_fitting(training), *_validation(study, training)])
 
 
 def evaluation_methods(study: Study, scored_by: str) -> list[Block]:
-    opening = f"We evaluated {scored_by} for {study.subject} on {study.cohort.size}. Nothing was refitted."
-    return [Text(" ".join([opening, *_measurement(study)]), title="For a paper"), *provenance_blocks(study)]
+    return _paragraph(
+        study, [f"We evaluated {scored_by} for {study.subject}, without refitting.", _sample(study)]
+    )
 
 
 def provenance_blocks(study: Study) -> list[Block]:
@@ -38,7 +39,19 @@ def provenance_blocks(study: Study) -> list[Block]:
     return [Text(study.command, "code", title="Command"), Text(versions, "aside")]
 
 
-def _fitting(study: Study, training: Training) -> Iterator[str]:
+def _paragraph(study: Study, sentences: list[str]) -> list[Block]:
+    return [
+        Text(" ".join([*sentences, *_measurement(study)]), title="For a paper"),
+        *provenance_blocks(study),
+    ]
+
+
+def _sample(study: Study) -> str:
+    counts = (f"{count(row.positives)} for {row.label}" for row in study.labels.itertuples())
+    return f"The data had {study.cohort.size}; positive rows numbered {listed(counts, _MOST_NAMED)}."
+
+
+def _fitting(training: Training) -> Iterator[str]:
     model, search = training.validated.model, training.search
     if training.columns:
         yield (
@@ -81,15 +94,16 @@ def _validation(study: Study, training: Training) -> Iterator[str]:
 
 
 def _measurement(study: Study) -> Iterator[str]:
-    if study.task != "multiclass":
+    if study.has_thresholds:
         yield f"A case was flagged at or above a threshold {threshold_words(study.threshold_rule)}."
     if study.population:
         shares = listed(
-            (f"{percent(share)} for {label}" for label, share in study.population.items()), most=50
+            (f"{percent(share)} for {label}" for label, share in study.population.items()), _MOST_NAMED
         )
-        yield f"Risks and predictive values were restated for a prevalence of {shares}."
+        yield f"Risks and predictive values refer to a prevalence of {shares}."
     yield (
         "The 95% intervals treat the patient as the unit: DeLong’s variance for AUROC, in Obuchowski’s form "
-        "where patients repeat, and a bootstrap of patients elsewhere."
+        "where patients repeat, Wilson’s interval with a design effect for proportions, and a bootstrap "
+        "of patients elsewhere."
     )
     yield f"The analysis used rarefit {study.versions['rarefit']}."

@@ -16,7 +16,7 @@ from rarefit.workflow.reporting.wording import MOST_DRAWERS, MOST_OPEN, counted,
 _MOST_RANKED, _MOST_RANKED_EACH = 20, 10
 _MOST_FORESTS = 15  # With more labels, the odds ratios are tables alone.
 _MOST_SPLINES, _MOST_SPLINES_EACH = 18, 9
-_LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 150_000, 8_000  # Characters.
+_LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 150_000, 2_000  # Characters.
 
 
 def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Block]:

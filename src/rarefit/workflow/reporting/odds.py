@@ -58,8 +58,12 @@ def _strongest(effects: pd.DataFrame, most: int) -> pd.DataFrame:
 
 @np.errstate(over="ignore")
 def _per_round_step(effects: pd.DataFrame) -> pd.DataFrame:
-    """Per year or per mmHg every ratio is near 1, so the step is a power of ten near the column's spread."""
-    step = 10 ** np.log10(effects["spread"].where(effects["spread"] > 0, 1.0)).round()
+    """Per mmHg a ratio is near 1 and per mol/L enormous, so the step is a power of ten near the spread.
+
+    A column that varies by less than 1 often holds two codes, and keeps its unit if that ratio is modest.
+    """
+    keeps_unit = ~(effects["spread"] > 0) | ((effects["spread"] < 1) & (effects["coefficient"].abs() < 3))
+    step = 10 ** np.log10(effects["spread"].mask(keeps_unit, 1.0)).round()
     rows = zip(effects.itertuples(), step, strict=True)
     return effects.assign(
         term=[f"{row.term} {_contrast(row, f'{size:g}')}".strip() for row, size in rows],
@@ -70,4 +74,4 @@ def _per_round_step(effects: pd.DataFrame) -> pd.DataFrame:
 
 
 def _contrast(row: Any, step: str) -> str:
-    return {"number": f"per {step}", "level": f"vs {row.reference}"}.get(row.kind, "")
+    return {"number": f"per {step}", "level": f"vs {row.reference}", "flag": "1 vs 0"}.get(row.kind, "")

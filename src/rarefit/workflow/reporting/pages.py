@@ -72,7 +72,9 @@ def evaluation_report(study: Study, scored_by: str) -> dict[str, str]:
 def audit_report(study: Study, together: pd.DataFrame, missing: pd.DataFrame) -> dict[str, str]:
     """`together` counts the rows with each pair of labels; `missing` has `column`, `missing` and `share`."""
     gallery = Gallery()
-    reading = f"Patients were told apart by {study.group}." if study.group else "Each row is one patient."
+    reading = (
+        f"Patients were told apart by {study.group}." if study.group else "Each row was taken for a patient."
+    )
     if len(missing):
         reading += (
             f" Features with gaps: {(missing['missing'] > 0).sum()} of {counted(len(missing), 'column')}."

@@ -17,7 +17,11 @@ _MOST_CLASSES_BESIDE = 10  # A larger confusion matrix takes the page's whole wi
 def performance_blocks(study: Study, results: Results, gallery: Gallery) -> list[Block]:
     if results.overall != MACRO:
         return list(LabelView(study, results, gallery, results.overall).blocks())
-    measurable = [label for label in results.counts if results.curve("roc", label) is not None]
+    # Cross-validated curves stay beside a test set's only because thresholds should be chosen on them.
+    is_drawn = results.split == "test" or "test" not in study.measured or study.has_thresholds
+    measurable = [
+        label for label in results.validated if is_drawn and results.curve("roc", label) is not None
+    ]
     commonest = sorted(measurable, key=lambda label: -results.counts[label].positives)[:MOST_DRAWERS]
     drawers = [
         LabelView(study, results, gallery, label).drawer(
@@ -43,12 +47,13 @@ def _overview(study: Study, results: Results, anchors: dict[str, str]) -> Table:
         name = Cell(label, "" if counts.in_macro else "not in the average", anchors.get(label, ""))
         rows.append([name, count(counts.positives), *(results.cell(label, each) for each in metrics)])
     header = [study.noun.capitalize(), "Positives", *(METRICS[metric].name for metric in metrics)]
-    caption = "Small figures are 95% intervals; a dash cannot be estimated. Choose a name to see its curves."
+    caption = "Small figures are 95% intervals; a dash cannot be estimated."
+    caption += " Choose a name to see its curves." if anchors else ""
     return Table(f"Each {study.noun}", header, rows, caption)
 
 
 def _classes(confusion: pd.DataFrame, results: Results, gallery: Gallery) -> list[Block]:
-    side = min(max(26 * len(confusion), 340), 820)
+    side = max(340, min(26 * len(confusion), 820), 16 * len(confusion))
     figure = gallery.draw(
         f"confusion {results.split}",
         plot_confusion,

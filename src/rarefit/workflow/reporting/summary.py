@@ -29,7 +29,10 @@ _TILES = {
 
 def tiles(study: Study, results: Results) -> list[Tile]:
     names = _TILES[study.task if results.overall == MACRO else "binary"]
-    cells = {name: results.cell(results.overall, metric) for metric, name in names.items()}
+    if study.task == "multilabel" and 0 < len(results.validated) < len(results.counts):
+        names = names | {"auroc": f"Mean AUROC, {len(results.validated)} of {len(results.counts)} labels"}
+    known = [metric for metric in names if results.has(results.overall, metric)]
+    cells = {names[metric]: results.cell(results.overall, metric) for metric in known}
     return [Tile(name, cell.text, cell.detail and f"95% CI {cell.detail}") for name, cell in cells.items()]
 
 
@@ -94,7 +97,7 @@ def features_card(training: Training) -> Card:
     else:
         top = importance.head(4)
         opening = "Chiefly" if top["share"].sum() > 0.5 else "Many columns, led by"
-        shares = listed(f"{row.column} ({row.share:.0%})" for row in top.itertuples())
+        shares = listed(f"{quoted(row.column)} ({row.share:.0%})" for row in top.itertuples())
         sentence = f"{opening} {shares}. These shares of importance show association, not cause."
     return Card("What carries it", [sentence])
 
