@@ -1,8 +1,9 @@
-import os
 import signal
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -124,12 +125,24 @@ def test_a_full_disk_leaves_the_earlier_run(tmp_path, earlier):
 
 
 @pytest.mark.parametrize("locked", [".", "run"])
-def test_a_read_only_folder_is_refused_before_any_work(tmp_path, earlier, locked, monkeypatch):
-    # Stands in for chmod, which does not bind the root user that containers run as.
-    monkeypatch.setattr(os, "access", lambda path, mode: path != (tmp_path / locked).resolve())
-    with pytest.raises(RarefitError, match="read-only"), new_folder(tmp_path / "run", force=True):
-        pytest.fail("The work began.")
-    assert snapshot(tmp_path / "run") == earlier
+def test_a_read_only_folder_is_refused_before_any_work(locked):
+    script = f"""
+    if os.getuid() == 0:  # Permissions do not bind root.
+        os.setuid(65534)
+    with TemporaryDirectory() as home:
+        os.chdir(home)
+        with new_folder("run") as folder:
+            (folder / "model.json").write_text("earlier")
+        os.chmod({locked!r}, 0o555)
+        try:
+            with new_folder("run", force=True):
+                print("The work began.")
+        finally:
+            print(Path("run/model.json").read_text())
+    """
+    result = in_new_process(script, cwd=None)
+    assert result.stdout == "earlier\n"
+    assert "is read-only" in result.stderr
 
 
 def test_of_two_runs_at_one_folder_the_first_to_finish_stays_whole(tmp_path):
@@ -137,6 +150,20 @@ def test_of_two_runs_at_one_folder_the_first_to_finish_stays_whole(tmp_path):
         (slower / "model.json").write_text("slower")
         write(tmp_path / "run", "faster")
     assert (tmp_path / "run" / "model.json").read_text() == "faster"
+    assert names_in(tmp_path) == ["run"]
+
+
+def test_forced_runs_that_race_leave_one_of_them_whole(tmp_path, earlier):
+    def keep_writing(text):
+        for _ in range(40):
+            with suppress(RarefitError):
+                write(tmp_path / "run", text, force=True)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(keep_writing, "abc"))
+    winner = (tmp_path / "run" / "model.json").read_text()
+    assert names_in(tmp_path / "run" / "figures") == [f"{winner}.svg"]
+    assert winner != "earlier"
     assert names_in(tmp_path) == ["run"]
 
 

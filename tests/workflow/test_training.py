@@ -192,12 +192,13 @@ def test_a_cluster_gives_the_local_result(clinic, tmp_path):
         "features": "age",
         "embeddings": write_vectors(tmp_path / "v.parquet", clinic["visit_id"], vectors),
     }
+    options |= {"folds": 3, "weights": "none", "splines": "off"}
     local = train(clinic, labels="died", **options)
     with distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
         spread = train(clinic, labels="died", scheduler=cluster.scheduler_address, **options)
-        assert cluster.scheduler.n_tasks > 2
+        assert cluster.scheduler.n_tasks > 10
     np.testing.assert_allclose(spread.predictions["died_risk"], local.predictions["died_risk"], atol=1e-3)
 
 
@@ -225,6 +226,8 @@ def test_the_model_names_files_but_not_their_folders(clinic, train_clinic, tmp_p
         ({"reference": "smoker"}, "COLUMN=LEVEL"),
         ({"subgroup": "sight"}, "site"),
         ({"seed": -1}, "--seed"),
+        ({"data": pd.DataFrame({"age": [1.5, 2.5] * 9, "died": 0}), "features": "age"}, "nothing to learn"),
+        ({"test": pd.DataFrame({"patient_id": ["new"], "age": 1, "died": 0})}, "test set needs.*'marker'"),
     ],
 )
 def test_a_bad_option_is_named(train_clinic, options, message):

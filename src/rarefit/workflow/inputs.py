@@ -12,6 +12,8 @@ from rarefit.progress import Progress
 from rarefit.sheets import Sheet
 from rarefit.sheets.roles import find_id_column
 
+_SAMPLED_ROWS = 5000
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -55,7 +57,7 @@ def read_inputs(
     """Encode the sheet's columns, and join its rows to their vectors by id."""
     if source is None:
         features = [column.name for column in encoder.columns] if encoder else []
-        id_column = sheet[id].name if id else find_id_column(sheet, taken=features)
+        id_column = sheet.name_of(id, "--id") if id else find_id_column(sheet, taken=features)
         return Inputs.of(sheet, encoder, None, np.ones(sheet.n_rows, bool), id_column)
     id_column = key_column(sheet, source, id)
     joined = source.join(sheet.frame([id_column])[id_column], sheet.source, progress)
@@ -66,4 +68,7 @@ def read_inputs(
 
 def key_column(sheet: Sheet, source: images.Source, id: str | None) -> str:
     """The column that names each row's image or vector: `id`, or else the one that matches."""
-    return sheet[id].name if id else source.id_column(sheet.frame(sheet.names), sheet.source)
+    if id:
+        return sheet.name_of(id, "--id")
+    sample = sheet.take(np.arange(0, sheet.n_rows, sheet.n_rows // _SAMPLED_ROWS + 1))
+    return source.id_column(sample.frame(sheet.names), sheet.source)

@@ -112,7 +112,7 @@ class Model(Stored):
         """Each row's contributions by column, or heat maps for an image or a folder of images."""
         from rarefit.workflow import explaining, heatmaps  # They build on this module.
 
-        paths = data if isinstance(data, list | tuple) else [data]
+        paths: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
         if isinstance(paths[0], str | Path) and (is_image(paths[0]) or Path(paths[0]).is_dir()):
             return heatmaps.explain_images(self, paths, **options)
         if len(paths) > 1:

@@ -7,6 +7,8 @@ from typing import Any
 
 from rarefit.checks import check_sample_size
 from rarefit.encoding import Encoder
+from rarefit.encoding.spelling import quoted
+from rarefit.errors import RarefitError
 from rarefit.explain.summary import explain_model
 from rarefit.notes import Note
 from rarefit.progress import Progress, Say, quiet, silent
@@ -43,7 +45,7 @@ def train(
         check_folder(out, force)
     study, source = read(data, options)
     task = choose_task(study.scheme, options)
-    subgroups_of(study.training, options)  # Refuses unusable columns before anything slow.
+    _check_early(study, options)
     for line in study.describe():
         say(line)
 
@@ -56,6 +58,21 @@ def train(
     if out is not None:
         run.save(out, force)
     return run
+
+
+def _check_early(study: Study, options: TrainOptions) -> None:
+    """Refuse now what would otherwise come to light after the slow work."""
+    targets = study.training.indicators(len(study.scheme.names))
+    if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
+        raise RarefitError(
+            f"{study.cases.sheet.source}: all training rows have the same {quoted(study.scheme.columns)}, so "
+            "there is nothing to learn. Check --labels, and --blank if a blank cell means negative."
+        )
+    subgroups_of(study.training, options)
+    if study.test is not None:
+        subgroups_of(study.test, options)
+        for name in study.features:
+            study.test.sheet.name_of(name, "The test set needs every feature")
 
 
 def _fit(
