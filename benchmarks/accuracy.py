@@ -1,10 +1,9 @@
-"""Cross-validated AUROC on the public clinical tables: `python -m benchmarks.accuracy DATA_FOLDER`.
+"""Cross-validated AUROC on the public clinical tables: `python -m benchmarks.accuracy`.
 
 The default model stands beside our linear one and scikit-learn's gradient boosting, with its default
 settings. All three use the same folds, and compare rows only within a fold.
 """
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 import rarefit
+from benchmarks.data import SHARED
 from benchmarks.harness import print_table
 from rarefit.sheets import read_sheet
 from rarefit.workflow.run import Run
@@ -59,9 +59,9 @@ def within_folds(X: pd.DataFrame, y: np.ndarray, fold: np.ndarray) -> float:
     return float(np.average(areas, weights=pairs))
 
 
-def rows(folder: Path) -> Iterator[list]:
+def rows() -> Iterator[list]:
     for name, options in TABLES.items():
-        path = folder / "clinical" / name
+        path = SHARED / "clinical" / name
         default, linear = rarefit.train(path, **options), rarefit.train(path, splines="off", **options)
         areas = auroc(default), auroc(linear), boosted_auroc(default, path, "no_header" not in options)
         curved = default.explanation.curves["label"].nunique()
@@ -70,4 +70,4 @@ def rows(folder: Path) -> Iterator[list]:
 
 if __name__ == "__main__":
     header = ["Table", "Default", "Linear (`--splines off`)", "Gradient boosting", "Labels with splines"]
-    print_table(header, rows(Path(sys.argv[1])))
+    print_table(header, rows())

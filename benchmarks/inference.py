@@ -14,12 +14,12 @@ from rarefit.solver.firth import FirthFit
 
 
 def simulate(rows: int, columns: int, classes: int = 2, patients: int | None = None) -> Sample:
-    """Correlated columns, and classes after the first that are about 7% of the rows each."""
+    """Correlated columns, with a rare outcome, or with even classes: on rare ones MNLogit diverges."""
     rng = np.random.default_rng(0)
     X = np.asfortranarray(rng.normal(size=(rows, columns + 1)) + 0.5 * rng.normal(size=(rows, 1)))
     X[:, 0] = 1
     coef = rng.normal(size=(classes, columns + 1)) / np.sqrt(columns)
-    coef[:, 0], coef[0] = -3, 0
+    coef[:, 0], coef[0] = -3 if classes == 2 else 0, 0
     y = (X @ coef.T + rng.gumbel(size=(rows, classes))).argmax(axis=1)
     return Sample(X, y, classes, groups=rng.integers(patients, size=rows) if patients else None)
 
@@ -34,10 +34,7 @@ def ours(sample: Sample) -> np.ndarray:
 def theirs(sample: Sample) -> np.ndarray:
     model = sm.Logit if sample.n_classes == 2 else sm.MNLogit
     cluster = {"cov_type": "cluster", "cov_kwds": {"groups": sample.groups, "use_correction": False}}
-    start = np.zeros(sample.X.shape[1] * (sample.n_classes - 1))  # From its own start, the softmax diverges.
-    fit = model(sample.y, sample.X, check_rank=False).fit(
-        start, disp=False, **(cluster if sample.clustered else {})
-    )
+    fit = model(sample.y, sample.X, check_rank=False).fit(disp=False, **(cluster if sample.clustered else {}))
     adjustment = sample.n_patients / (sample.n_patients - 1) if sample.clustered else 1
     return np.concatenate([fit.params.T.ravel(), fit.bse.T.ravel() * adjustment**0.5])
 

@@ -76,3 +76,29 @@ def test_a_wide_sparse_table_is_explained_as_a_dense_one_would_be(penalty):
     assert importance["dx"] == pytest.approx(logits(run, table.assign(age=60)).std())
     assert importance["age"] == pytest.approx(logits(run, table.assign(dx="d0")).std())
     assert run.effects["standard_error"].notna().all() == (penalty == "none")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "least"),
+    [
+        ("gusto.csv", {"labels": "day30", "ignore": ["regl", "grpl", "grps", "tpa"]}, 0.828),
+        ("sick.csv", {"labels": "Class"}, 0.945),
+        ("mammography.csv", {"labels": "column_7", "no_header": True}, 0.93),
+    ],
+)
+def test_the_default_model_finds_the_bends_in_real_tables(shared, name, options, least):
+    metrics = rarefit.train(shared / "data" / "clinical" / name, **options).metrics
+    assert metrics.query("metric == 'auroc'")["value"].min() >= least
+
+
+def test_the_default_model_loses_nothing_where_splines_do_not_help(shared):
+    path = shared / "data" / "clinical" / "mi_complications.csv"
+    options = {
+        "labels": "FIBR_PREDS..P_IM_STEN",
+        "ignore": ["ID", "LET_IS", "R_AB_*_n", "NA_R_*_n", "NOT_NA_*_n"],
+    }
+    default, linear = (
+        rarefit.train(path, splines=splines, **options).metrics.set_index(["label", "metric"])["value"]
+        for splines in ("auto", "off")
+    )
+    assert default["macro", "auroc"] >= linear["macro", "auroc"] - 0.005

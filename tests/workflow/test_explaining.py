@@ -81,8 +81,9 @@ def test_an_embedding_counts_as_one_column(visits, tmp_path):
     assert leading["importance"] == pytest.approx(table["(embedding)_contribution"].std(ddof=0))
 
 
-def test_the_saved_folder_has_the_table_and_a_chart_for_each_case_and_label(model, visits, tmp_path):
-    out = model.explain(visits.iloc[[1]]).save(tmp_path / "why")
+def test_the_saved_folder_has_the_table_and_a_chart_for_each_case_even_with_one_id(model, visits, tmp_path):
+    rows = visits.head(2).assign(visit_id="v001")
+    out = model.explain(rows, labels="sick").save(tmp_path / "why")
     assert len(pd.read_csv(out / "contributions.csv")) == 2
     assert len(list((out / "figures").iterdir())) == 2
     assert visits.loc[1, "visit_id"] in (out / "report.html").read_text()

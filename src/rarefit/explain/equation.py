@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rarefit.encoding import CategoryColumn, Encoder, NumberColumn, Term
+from rarefit.encoding import CategoryColumn, NumberColumn, Term
 from rarefit.encoding.terms import MISSING_LEVEL, OTHER_LEVEL
 from rarefit.explain.fits import comparison
 from rarefit.explain.layout import Layout
@@ -17,7 +17,6 @@ LEGEND = "# A name in quotes is that column's value. [...] is 1 where it holds, 
 
 def equation(
     layout: Layout,
-    encoder: Encoder | None,
     model: LabelModels | ClassModel,
     names: Sequence[str],
     positive: Mapping[str, object],
@@ -33,13 +32,11 @@ def equation(
             f"# It is the risk of {_quote(str(value))}." for value in positive.values() if len(names) == 1
         ]
     used = {term.column for position, term in layout.terms.items() if model.coef[:, position].any()}
-    columns = [column for column in encoder.columns if column.name in used] if encoder else []
-    splined = layout.splined(model.coef)
-    numbers = [column for column in columns if isinstance(column, NumberColumn)]
+    columns = [column for column in layout.readings if column.name in used]
     sections = [
         *_logits(layout, model.coef, model.intercept, learners),
         risks,
-        [line for column in numbers if np.any(splined.get(column.name)) for line in _splines(column)],
+        [line for column in layout.curved_columns(model.coef) for line in _splines(column)],
         [LEGEND, *map(_reading, columns)] if columns else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

@@ -12,6 +12,7 @@ from rarefit.explain.fits import Fit
 from rarefit.explain.layout import Layout, dense, is_sparse
 from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
 from rarefit.explain.separation import Separation, complete_separators
+from rarefit.progress import Progress
 from rarefit.solver.firth import FirthFit
 
 
@@ -28,14 +29,14 @@ class Inference:
         identity = np.eye(1 + layout.width)
         self._contrasts = layout.in_sheet_units(identity[:, 1:], identity[:, 0]).T
 
-    def estimate(self, fit: Fit) -> Estimates:
+    def estimate(self, fit: Fit, progress: Progress) -> Estimates:
         sample = self._sample(fit)
         if len(np.unique(sample.y)) < 2:
             return Estimates.without_intervals(np.full((len(fit.names), len(self._contrasts)), np.nan))
         contrasts = self._contrasts[:, : sample.X.shape[1]]
         peak = maximise(sample)
         spreads = uncertainties(peak)
-        estimates = _firth(sample, contrasts) if self._firth else _wald(peak, spreads, contrasts)
+        estimates = _firth(sample, contrasts, progress) if self._firth else _wald(peak, spreads, contrasts)
         return replace(estimates, separation=_separation(fit, peak, spreads))
 
     def _sample(self, fit: Fit) -> Sample:
@@ -54,7 +55,7 @@ def _wald(peak: Likelihood, spreads: list[Uncertainty], contrasts: np.ndarray) -
     return Estimates(values, errors, values - Z * errors, values + Z * errors, spreads[0].standard_errors)
 
 
-def _firth(sample: Sample, contrasts: np.ndarray) -> Estimates:
+def _firth(sample: Sample, contrasts: np.ndarray, progress: Progress) -> Estimates:
     """Profile-likelihood limits. Where the errors must be robust, the limits move out in proportion.
 
     They never move in: a sandwich is far too small for a term that separates.
@@ -64,9 +65,11 @@ def _firth(sample: Sample, contrasts: np.ndarray) -> Estimates:
     model_based = replace(spread, covariance=spread.model_based).standard_errors(contrasts)
     errors = np.maximum(model_based, spread.standard_errors(contrasts))
     limits = np.full((2, len(contrasts)), np.nan)
-    for index in np.flatnonzero(errors > 0):
+    estimable = np.flatnonzero(errors > 0)
+    for done, index in enumerate(estimable, start=1):
         z = Z * errors[index] / model_based[index]
         limits[:, index] = [fit.profile_limit(contrasts[index], sign * z) for sign in (-1, 1)]
+        progress("Profile intervals", done, len(estimable))
     values = np.where(np.isnan(model_based), np.nan, contrasts @ fit.estimate)
     return Estimates(values[None], errors[None], limits[:1], limits[1:])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefit.encoding import Encoder, Term
+from rarefit.encoding import Encoder, NumberColumn, Term
 
 EMBEDDING = "(embedding)"
 
@@ -15,7 +15,7 @@ class Layout:
 
     def __init__(self, encoder: Encoder | None, width: int) -> None:
         straight, curved = (encoder.terms, encoder.curve_terms) if encoder else ((), ())
-        self.width = width
+        self.width, self.readings = width, encoder.columns if encoder else ()
         self.embedding = slice(len(straight), width - len(curved))
         self.terms = dict(enumerate(straight)) | dict(enumerate(curved, start=self.embedding.stop))
         self.columns: dict[str, list[int]] = {}
@@ -48,6 +48,13 @@ class Layout:
             column = self.terms[position].column
             used[column] = used.get(column, False) | (coef[:, position] != 0)
         return used
+
+    def curved_columns(self, coef: np.ndarray) -> list[NumberColumn]:
+        """Those whose spline some model uses."""
+        used = {column for column, models in self.splined(coef).items() if models.any()}
+        return [
+            column for column in self.readings if isinstance(column, NumberColumn) and column.name in used
+        ]
 
 
 def gather(parts: Sequence[Any], positions: Sequence[int]) -> Any:

@@ -16,9 +16,9 @@ Matrix = Any  # An array, or a SciPy CSR array.
 
 MAX_STEPS = 100
 ROW_BLOCK = 4096
-# Under separation Newton's method runs on until the information along the escape is near DAMPING.
+# Under separation Newton's method runs on until the information along the escape is near TOLERANCE.
 # A direction with less than FLAT has a standard error above 3,000, which no data support.
-DAMPING, FLAT = 1e-9, 1e-7
+TOLERANCE, FLAT = 1e-9, 1e-7
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,15 @@ def maximise(sample: Sample) -> Likelihood:
     """Newton's method with step halving. Under separation it stops far out along the escape."""
     point = Likelihood(sample, np.zeros((sample.n_classes - 1, sample.X.shape[1])))
     for _ in range(MAX_STEPS):
-        gradient = point.gradient()
-        step = np.linalg.solve(point.information() + DAMPING * np.eye(len(gradient)), gradient)
+        gradient, information = point.gradient(), point.information()
+        damping = np.diag(1e-12 * (1 + np.diag(information)))  # Columns may be redundant in these rows.
+        step = np.linalg.solve(information + damping, gradient)
         for halvings in range(40):
             trial = Likelihood(sample, point.coef + step.reshape(point.coef.shape) / 2**halvings)
             if trial.value >= point.value * (1 + 1e-13):
                 point = trial
                 break
-        if gradient @ step < DAMPING:
+        if gradient @ step < TOLERANCE:
             break
     return point
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rarefit.encoding import Encoder, NumberColumn
+from rarefit.encoding import Encoder
 from rarefit.explain import wording
 from rarefit.explain.curves import curve_table, spread_table
 from rarefit.explain.equation import equation
@@ -19,6 +19,7 @@ from rarefit.progress import Progress, silent
 from rarefit.validation.options import Features, Search
 from rarefit.validation.results import ClassModel, LabelModels
 
+MOST_INFERRED = 5000  # Coefficients in one fit. Their covariance takes the square of this in memory.
 EMBEDDING_ROWS = 8192  # An embedding may not fit in memory, and so many rows give its spread to 1%.
 
 
@@ -37,37 +38,36 @@ def explain_model(
     layout = Layout(encoder, model.coef.shape[1])
     parts = _in_memory(features, layout)
     average, deviation = moments(parts)
-    multiclass = isinstance(model, ClassModel)
     coef = model.coef
     if isinstance(model, ClassModel):
         coef = learners_to_classes(model.decoder.code, len(names)) @ coef
 
     fits = list(fits_of(model, names, targets))
-    if search.penalised or not layout.terms:
+    if search.penalised or not layout.terms or any(fit.coef.size > MOST_INFERRED for fit in fits):
         estimates = [Estimates.without_intervals(layout.in_sheet_units(f.coef, f.intercept)) for f in fits]
         separations = list(_screened(parts[0], names, targets, coef)) if layout.terms else []
+        clusters, intervals = None, wording.why_no_intervals(search, MOST_INFERRED)
     else:
         estimates = _inferred(layout, features, fits, groups, search, progress)
         separations = [one.separation for one in estimates if one.separation]
+        clusters = _clusters(groups)
+        intervals = wording.kind_of_intervals(search.penalty, bool(np.any(model.weighted)), clusters)
+    method = f"{wording.what_is_compared(positive, isinstance(model, ClassModel))} {intervals}"
 
-    splined = layout.splined(model.coef)
-    curved = [c for c in _numbers(encoder) if np.any(splined.get(c.name))]
+    curved = layout.curved_columns(model.coef)
     spread = spread_table(layout, parts, curved)
     errors = {fit.names[0]: one.error_of for fit, one in zip(fits, estimates, strict=True) if one.error_of}
-    clusters = None if search.penalised else _clusters(groups)
-    compared = wording.what_is_compared(positive, multiclass)
-    intervals = wording.kind_of_intervals(search.penalty, bool(np.any(model.weighted)), clusters)
     return Explanation(
         effects=effects_table(layout, fits, estimates, deviation),
         importance=importance_table(layout, parts, names, coef, deviation),
         curves=curve_table(layout, curved, spread, average, model, names, errors),
         spread=spread,
-        equation=equation(layout, encoder, model, names, positive),
-        method=f"{compared} {intervals}",
+        equation=equation(layout, model, names, positive),
+        method=method,
         average=average,
         notes=[
             *(separation.note(layout, search.penalty) for separation in separations),
-            *wording.effect_notes(layout, f"{compared} {intervals}", clusters),
+            *wording.effect_notes(layout, method, clusters),
         ],
     )
 
@@ -103,13 +103,9 @@ def _inferred(
     parts = features.basis(curved=any(fit.curved for fit in fits))
     inference, estimates = Inference(layout, parts, groups, firth=search.penalty == "firth"), []
     for fit in fits:
-        estimates.append(inference.estimate(fit))
+        estimates.append(inference.estimate(fit, progress))
         progress("Odds ratios", len(estimates), len(fits))
     return estimates
-
-
-def _numbers(encoder: Encoder | None) -> list[NumberColumn]:
-    return [column for column in encoder.columns if isinstance(column, NumberColumn)] if encoder else []
 
 
 def _clusters(groups: np.ndarray | None) -> int | None:

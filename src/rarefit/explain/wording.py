@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from rarefit.encoding.spelling import quoted
 from rarefit.explain.layout import Layout
 from rarefit.notes import Note
+from rarefit.validation.options import Search
 
 FEW_CLUSTERS = 30
 
@@ -33,10 +34,14 @@ def what_is_compared(positive: Mapping[str, object], multiclass: bool) -> str:
     )
 
 
+def why_no_intervals(search: Search, most: int) -> str:
+    if search.penalised:
+        return _PENALISED.format(penalty=search.penalty)
+    return f"Intervals are given for the table columns of a fit with at most {most:,} coefficients."
+
+
 def kind_of_intervals(penalty: str, weighted: bool, clusters: int | None) -> str:
     """`clusters` counts the patients, where they repeat."""
-    if penalty not in ("none", "firth"):
-        return _PENALISED.format(penalty=penalty)
     errors = "sandwich" if weighted else "model-based"
     errors = f"cluster-robust ({clusters:,} patients or groups)" if clusters else errors
     if penalty == "firth":

@@ -11,7 +11,7 @@ import numpy as np
 
 from rarefit.losses import sigmoid
 
-MAX_STEPS = 100
+MAX_STEPS = 200
 # A step that promises less log-likelihood than this moves no estimate by 2e-6 standard errors.
 TOLERANCE = 1e-12
 # The penalty's curvature comes from rows of high leverage; the others only slow each step down.

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from rarefit.encoding.spelling import match, suggestion
+from rarefit.encoding.terms import MISSING_LEVEL
 from rarefit.errors import RarefitError
 from rarefit.explain.fits import learners_to_classes
 from rarefit.explain.importance import contributions
-from rarefit.explain.layout import Layout
+from rarefit.explain.layout import EMBEDDING, Layout
 from rarefit.sheets import Sheet, Source
 from rarefit.workflow.heads import ClassHead
 from rarefit.workflow.model import Model, load
@@ -80,7 +81,7 @@ def _check_size(rows: Sheet, n_labels: int, n_columns: int) -> None:
     if rows.n_rows * n_labels * n_columns > MOST_CONTRIBUTIONS:
         raise RarefitError(
             f"{rows.source}: {rows.n_rows:,} rows × {n_labels:,} labels × {n_columns:,} columns make more "
-            f"than {MOST_CONTRIBUTIONS:,} contributions. Choose some labels with --labels, or give fewer rows."
+            f"than {MOST_CONTRIBUTIONS:,} contributions. Choose some with --labels, or give fewer rows."
         )
 
 
@@ -104,14 +105,14 @@ def _draw(table: pd.DataFrame, cases: Sheet, columns: list[str], n_labels: int) 
     from rarefit.workflow.reporting import contribution_figures  # Drawing is slow to import.
 
     first = cases.take(np.arange(len(table) // n_labels))
-    cells = np.array(
-        [first[c].strings() if c in first else [""] * first.n_rows for c in columns], dtype=object
-    )
+    cells = np.array([_cells(first, column) for column in columns])
+    names = table.columns[0] + " " + table.iloc[::n_labels, 0].astype(str)
+    names = names.tolist() if names.is_unique else [f"{name} ({k})" for k, name in enumerate(names, start=1)]
     raised = (table["logit"] - table["baseline"]).groupby(table.index // n_labels)
     charts = [
         pd.DataFrame(
             {
-                "case": f"{table.columns[0]} {row.iloc[0]}",
+                "case": names[index // n_labels],
                 "column": ["(baseline)", *columns],
                 "value": ["", *cells[:, index // n_labels]],
                 "contribution": row["baseline":].to_numpy(float),
@@ -121,3 +122,9 @@ def _draw(table: pd.DataFrame, cases: Sheet, columns: list[str], n_labels: int) 
         for index, row in table[raised.rank(method="first", ascending=False) <= CHARTED_LABELS].iterrows()
     ]
     return contribution_figures(pd.concat(charts, ignore_index=True))
+
+
+def _cells(cases: Sheet, column: str) -> list[str]:
+    if column == EMBEDDING:
+        return [""] * cases.n_rows
+    return [cell or MISSING_LEVEL for cell in cases[column].strings()]
