@@ -1,6 +1,6 @@
 """Whether there are enough patients for the number of parameters.
 
-The criteria are those of Riley and others (BMJ 2020;368:m441), with their default that the model
+The criteria are those of Riley and others, with their default that the model
 explains 15% of the largest possible Cox-Snell R².
 """
 
