@@ -3,7 +3,7 @@
 Their imports wait until they run, so that `--help` is quick.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -224,11 +224,11 @@ def explain(
     _run_into_folder(lambda model, say, **given: rarefit.load(model).explain(**given), context)
 
 
-def _given(context: typer.Context, but: Any = ()) -> dict[str, Any]:
+def _given(context: typer.Context, but: Container[str] = ()) -> dict[str, Any]:
     """The options that the user typed."""
     unset = {parameter.name: parameter.default for parameter in context.command.params}
     given = {
-        name: list(value) or None if isinstance(value, tuple) else value
+        name: (list(value) or None) if isinstance(value, tuple) else value
         for name, value in context.params.items()
     }
     return {name: value for name, value in given.items() if value != unset[name] and name not in but}
@@ -239,14 +239,11 @@ def _run_into_folder(command: Callable[..., "Run"], context: typer.Context) -> N
     from rarefit.cli.terminal import say, show_findings, watching
     from rarefit.workflow.output import check_folder, default_folder
 
-    given = _given(context)
-    out, force = (
-        Path(given.pop("out", None) or default_folder(str(context.info_name))),
-        given.pop("force", False),
-    )
+    out = Path(context.params["out"] or default_folder(str(context.info_name)))
+    force = context.params["force"]
     check_folder(out, force)
     with watching() as watch:
-        run = command(**given, **watch)
+        run = command(**_given(context, but={"out", "force"}), **watch)
         watch["progress"]("Writing the report", 0, 1)
         run.save(out, force)
     show_findings(run.notes, "note")

@@ -202,7 +202,8 @@ def load(source: str | Path | Model) -> Model:
 
 
 def model_file(source: str | Path) -> Path:
-    return Path(source) / "model.json" if Path(source).is_dir() else Path(source)
+    path = Path(source).expanduser()
+    return path / "model.json" if path.is_dir() else path
 
 
 def _read_json(path: Path) -> Any:

@@ -27,7 +27,7 @@ def default_folder(name: str) -> Path:
 
 def check_folder(out: str | Path, force: bool = False) -> None:
     """Refuse a folder that cannot be written. Call it before long work; `new_folder` checks again."""
-    folder = Path(out)
+    folder = Path(out).expanduser()
     with _explained(out):
         _check_writable(folder)
         if not folder.exists():
@@ -48,13 +48,14 @@ def check_folder(out: str | Path, force: bool = False) -> None:
 
 def check_file(out: str | Path, force: bool = False, inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuse a file that cannot be written. Call it before long work; `new_file` checks again."""
+    file = Path(out).expanduser()
     with _explained(out):
-        _check_writable(Path(out))
-        if not Path(out).exists():
+        _check_writable(file)
+        if not file.exists():
             return
-        if not Path(out).is_file():
+        if not file.is_file():
             raise RarefitError(f"{out} is a folder or a device. Give --out the name of a new file.")
-        if any(Path(source).samefile(out) for source in inputs if source and Path(source).exists()):
+        if any(Path(source).samefile(file) for source in inputs if source and Path(source).exists()):
             raise RarefitError(
                 f"{out} is an input of this command, so it is never replaced. Choose another --out."
             )
@@ -66,7 +67,7 @@ def check_file(out: str | Path, force: bool = False, inputs: Iterable[str | Path
 def new_folder(out: str | Path, force: bool = False) -> Iterator[Path]:
     """An empty folder to write into, which becomes `out` if the block ends without an error."""
     check_folder(out, force)
-    target = Path(out).resolve()
+    target = Path(out).expanduser().resolve()
     with _explained(out), _draft_of(target) as draft:
         draft.mkdir()
         yield draft
@@ -84,7 +85,7 @@ def new_folder(out: str | Path, force: bool = False) -> Iterator[Path]:
 def new_file(out: str | Path, force: bool = False) -> Iterator[Path]:
     """A path to write to, which becomes `out` if the block ends without an error."""
     check_file(out, force)
-    target = Path(out).resolve()
+    target = Path(out).expanduser().resolve()
     with _explained(out), _draft_of(target) as draft:
         yield draft
         _flush(draft)

@@ -67,7 +67,7 @@ class Run:
             for name, data in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(data)
-        return Path(out)
+        return Path(out).expanduser()
 
     def __repr__(self) -> str:
         warnings = sum(note.severity == "warning" for note in self.notes)
