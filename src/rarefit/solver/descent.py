@@ -47,7 +47,7 @@ class Descent:
             promised = np.abs(_promised(point, target))
             # Half the promised descent estimates the gap to the minimum, whatever the scales.
             live.record(promised / (2 * np.maximum(objective, floor)))
-            close = live.gap <= live.tol
+            close = live.passes_left <= 0
             separated = np.isinf(live.C) & (objective < _SEPARATED * self._weight[live.slots])
             solution[live.place] = np.where(close[:, None], target, point.theta)
             converged[live.place] = close & ~separated
@@ -127,11 +127,13 @@ class _Live:
     @classmethod
     def start(cls, slots: NDArray, C: NDArray, tol: float) -> "_Live":
         ones = np.ones(len(slots))
-        return cls(np.arange(len(slots)), slots, C, tol * ones, ones, ones, 0 * ones, ones)
+        return cls(np.arange(len(slots)), slots, C, tol * ones, 1e-100 * ones, ones, 0 * ones, ones)
 
     def record(self, gap: NDArray) -> None:
         gap = np.maximum(gap, 1e-100)
-        self.passes_left = np.log(gap / self.tol) / np.maximum(np.log(self.gap / gap), 1e-3)
+        pace = np.maximum(np.log(self.gap / gap), 1e-3)
+        # The last step is taken without a pass to check it. Count on it for some of the recent pace.
+        self.passes_left = (np.log(gap / self.tol) - np.clip(pace - 1, 0, np.log(10))) / pace
         self.gap, self.age = gap, self.age + 1
         # Below the objective's own rounding only the gradient guides, so a few more passes must do.
         self.tol = np.where(gap < 1e-15, self.tol * 2, self.tol)

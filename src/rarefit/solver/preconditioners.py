@@ -15,7 +15,7 @@ Covariance = Callable[[int, NDArray | None], NDArray]
 
 _NARROW = 256
 _WIDEST_FACTORED = 2100
-_RUNG = 2.5
+_RUNG = 3.0
 _MOST_DIRECTIONS = 192
 
 
