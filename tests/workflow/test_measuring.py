@@ -124,6 +124,14 @@ def test_predictive_values_are_restated_for_each_subgroup(labels):
     assert counts["flagged_share"] == pytest.approx(np.average(flag, weights=weights))
 
 
+def test_a_restated_subgroup_is_no_more_certain_than_its_events(labels):
+    Y, risk = labels[0][:, :1], labels[1][:, :1]
+    subgroups = {"first": np.arange(200)}
+    table = measure(["y"], Y, predicted(risk), population={"y": 0.01}, subgroups=subgroups).subgroups
+    ratio = table.set_index("metric").loc["observed_over_expected"]
+    assert np.log(ratio["high"] / ratio["low"]) / 3.92 == pytest.approx(Y[:200].sum() ** -0.5, rel=0.25)
+
+
 def test_subgroup_levels():
     columns = pd.DataFrame({"stage": ["10", "2", None, "2"] * 25, "age": np.arange(100.0)})
     assert {name: len(rows) for name, rows in find_subgroups(columns).items()} == {

@@ -166,7 +166,8 @@ def _midway(cumulative: np.ndarray) -> np.ndarray:
 def _precision(tp: np.ndarray, fp: np.ndarray, population: float | None) -> np.ndarray:
     """At each rung (the first axis), and 0 where nothing is flagged."""
     if population is not None:
-        fp = fp * (tp[-1] / np.maximum(fp[-1], 1) * (1 - population) / population)
+        positives, negatives = tp[-1].flat[0], fp[-1].flat[0]  # Draws keep the estimate's weights.
+        fp = fp * (positives / max(negatives, 1) * (1 - population) / population)
     return tp / np.maximum(tp + fp, 1)
 
 

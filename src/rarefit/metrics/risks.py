@@ -22,8 +22,8 @@ def loss_estimates(
     terms = [np.ones(len(y)), risk, missed**2, surprise(np.where(y, risk, 1 - risk))]
     positive = cohort.take(y).totals(*(term[y] for term in terms))
     negative = cohort.totals(*(np.where(y, 0, term) for term in terms))
-    if population is not None:
-        positive, negative = population * positive / positive[0], (1 - population) * negative / negative[0]
+    if population is not None:  # Every draw keeps these weights, so its number of events still varies.
+        positive, negative = population * positive / y.sum(), (1 - population) * negative / (~y).sum()
     rows, expected, squared, logarithmic = positive + negative
     observed, n_patients = positive[0], cohort.n_patients
     if math.isnan(rows[0]):  # One class alone cannot be reweighted.
