@@ -88,5 +88,5 @@ def test_subfolders_are_classes(tmp_path, make_backbone, strategy):
         path = draw(tmp_path / "images" / kind / f"{k}.png", k, (k, k), brightness)
     run = train(tmp_path / "images", backbone=make_backbone("ResNet"), strategy=strategy)
     assert (run.predictions["predicted"] == run.predictions["image"].str.split("/").str[0]).mean() > 0.9
-    assert "patients unknown" in run.checks["check"].tolist()
+    assert "patients_unknown" in run.checks["check"].tolist()
     assert run.model.explain(path).logits.set_index("label")["logit"].idxmax() == "plain"

@@ -34,7 +34,7 @@ def test_anyones_file_joins_by_id(tmp_path, type):
 
 def test_vectors_over_the_budget_stream_into_a_mapped_file(tmp_path, monkeypatch):
     monkeypatch.setattr("rarefit.images.vectors.MEMORY_BUDGET", 200)
-    monkeypatch.setattr("rarefit.images.vectors._BLOCK_VALUES", 50)
+    monkeypatch.setattr("rarefit.images.vectors._BLOCK_VALUES", 5)
     order = np.random.default_rng(1).permutation(50)
     joined = open_source(embeddings=written(tmp_path)).join(pd.Series(order), "sheet")
     np.testing.assert_array_equal(joined.vectors, VECTORS[order])

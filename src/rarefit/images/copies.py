@@ -11,4 +11,4 @@ def copies_in_test(
     """Mark the training rows whose image is also in the test set."""
     leaked = is_train & np.isin(fingerprints, fingerprints[is_test])
     message = f"{leaked.sum():,} training images are identical to a test image, and left the training set."
-    return leaked, [Note("warning", "identical images", sheet, message)] if leaked.any() else []
+    return leaked, [Note("warning", "identical_images", sheet, message)] if leaked.any() else []

@@ -65,7 +65,7 @@ def class_folder_sheet(folder: str | Path) -> tuple[pd.DataFrame, list[Note]]:
         "Folders do not say which images share a patient, unless the paths hold ids such as patient123. "
         "If a patient has several images, the results are too good: give a sheet with a patient column."
     )
-    return sheet, [Note("warning", "patients unknown", Path(folder).resolve().name, message)]
+    return sheet, [Note("warning", "patients_unknown", Path(folder).resolve().name, message)]
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:

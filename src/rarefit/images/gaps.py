@@ -47,7 +47,7 @@ class Gaps:
             return []
         summary = f"{(~self.found).sum():,} of {len(self.ids):,} rows had no usable image and were left out."
         message = f"{summary} {'. '.join(self._listing())}."
-        return [Note("warning", "bad images", "images", message, summary)]
+        return [Note("warning", "bad_images", "images", message, summary)]
 
     def _account(self) -> str:
         count = f"{(~self.found).sum():,} of {len(self.ids):,}"

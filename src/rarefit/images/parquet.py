@@ -14,7 +14,7 @@ from rarefit.errors import RarefitError
 from rarefit.images.gaps import Faults
 from rarefit.images.matching import as_text
 from rarefit.images.provenance import Provenance, Recipe
-from rarefit.images.vectors import block_rows, new_matrix, row_blocks
+from rarefit.images.vectors import block_rows, filling, new_matrix, row_blocks
 from rarefit.progress import Progress
 
 _RECIPE_KEY = b"rarefit"
@@ -50,11 +50,11 @@ class EmbeddingsFile:
         faults: Faults = {}
         order = np.argsort(positions)
         rising = positions[order]
-        with self._opened() as file:
+        with self._opened() as file, filling(vectors, order) as places:
             for start, lists in _batches(file, block_rows(dimension)):
                 rows = order[slice(*np.searchsorted(rising, [start, start + len(lists)]))]
                 values, usable = _as_matrix(lists.take(positions[rows] - start), dimension)
-                vectors[rows[usable]] = values
+                vectors[places[rows[usable]]] = values
                 faults |= dict.fromkeys(
                     rows[~usable].tolist(), f"has a vector that is not {dimension} finite numbers"
                 )

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -46,6 +47,24 @@ def take_rows(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for block in row_blocks(taken):
         taken[block] = matrix[rows[block]]
     return taken
+
+
+@contextmanager
+def filling(matrix: np.ndarray, arrival: np.ndarray) -> Iterator[np.ndarray]:
+    """Where to put each row, given the order of their `arrival`. Afterwards they move to their own places.
+
+    Rows written at random all over a mapped file send each page to disk many times. So each stretch
+    of the file is filled from front to back, and then put in order in memory.
+    """
+    if not isinstance(matrix, np.memmap):
+        yield np.arange(len(matrix))
+        return
+    step = 16 * block_rows(matrix.shape[1])
+    places = np.empty_like(arrival)
+    places[arrival[np.argsort(arrival // step, kind="stable")]] = np.arange(len(matrix))
+    yield places
+    for start in range(0, len(matrix), step):
+        matrix[start : start + step] = matrix[places[start : start + step]]
 
 
 def fingerprint(matrix: np.ndarray) -> np.ndarray:

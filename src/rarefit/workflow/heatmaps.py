@@ -56,9 +56,9 @@ def explain_images(
     for path, (pixels, patches) in zip(paths, read_patches(paths, recipe, device), strict=True):
         maps.append(_heat_maps(model, chosen, str(path), pixels, patches))
         progress("Explaining images", len(maps), len(paths))
-    notes = [Note("note", "heat maps", "images", CAUTION)]
+    notes = [Note("note", "heat_maps", "images", CAUTION)]
     if model.encoder:
-        notes.append(Note("warning", "heat maps", "images", _COLUMNS_LEFT_OUT))
+        notes.append(Note("warning", "heat_maps", "images", _COLUMNS_LEFT_OUT))
     tables = {
         "logits": pd.concat(map(_logits, maps), ignore_index=True),
         "contributions": pd.concat(map(_contributions, maps), ignore_index=True),
