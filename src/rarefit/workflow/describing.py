@@ -8,17 +8,17 @@ import pandas as pd
 from rarefit.notes import Note
 from rarefit.sheets import Cases, Study
 from rarefit.workflow import provenance
-from rarefit.workflow.reporting import facts
+from rarefit.workflow.reporting.facts import Facts, Sample
 
 
 def describe(
     study: Study, cases: Cases, labels: pd.DataFrame, notes: Sequence[Note], command: str, **results: Any
-) -> facts.Study:
-    """`labels` counts `cases`. `results` are the fields of `facts.Study` that only measuring fills."""
+) -> Facts:
+    """`labels` counts `cases`. `results` are the fields of `Facts` that only measuring fills."""
     scheme = study.scheme
-    return facts.Study(
+    return Facts(
         task=scheme.task,
-        cohort=cohort(cases),
+        sample=sample_of(cases),
         labels=labels,
         notes=notes,
         command=command,
@@ -30,5 +30,5 @@ def describe(
     )
 
 
-def cohort(cases: Cases) -> facts.Cohort:
-    return facts.Cohort(cases.sheet.source, len(cases), cases.n_patients)
+def sample_of(cases: Cases) -> Sample:
+    return Sample(cases.sheet.source, len(cases), cases.n_patients)

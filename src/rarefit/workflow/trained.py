@@ -13,7 +13,7 @@ from rarefit.notes import Note
 from rarefit.sheets import Cases, Study
 from rarefit.workflow import provenance
 from rarefit.workflow.dataset import Dataset
-from rarefit.workflow.describing import cohort, describe
+from rarefit.workflow.describing import describe, sample_of
 from rarefit.workflow.fitting import Fitted
 from rarefit.workflow.folding import Folds
 from rarefit.workflow.heads import LabelHead
@@ -23,7 +23,8 @@ from rarefit.workflow.model import FORMAT_VERSION, Model
 from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence
 from rarefit.workflow.predictions import place, prediction_table, spread
-from rarefit.workflow.reporting import facts, training_report
+from rarefit.workflow.reporting import training_report
+from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.run import Run, measured_tables
 
 
@@ -60,7 +61,7 @@ class Trained:
             "labels": labels,
             "effects": effects,
         }
-        draw = partial(training_report, self._study_facts(labels, notes, measured), self._training_facts())
+        draw = partial(training_report, self._facts(labels, notes, measured), self._training_facts())
         return Run(tables, notes, draw, self.model, measured, self.explanation)
 
     @cached_property
@@ -125,17 +126,15 @@ class Trained:
             seed=self.options.seed,
         )
 
-    def _study_facts(
-        self, labels: pd.DataFrame, notes: list[Note], measured: dict[str, Measured]
-    ) -> facts.Study:
+    def _facts(self, labels: pd.DataFrame, notes: list[Note], measured: dict[str, Measured]) -> Facts:
         study, given = self._study, self.options.to_record(only_given=True)
         command = provenance.command_line("train", study.cases.sheet.source, given)
         flagging = {"threshold_rule": str(self.options.threshold), "population": self._population}
         return describe(study, study.training, labels, notes, command, measured=measured, **flagging)
 
-    def _training_facts(self) -> facts.Training:
+    def _training_facts(self) -> Training:
         test, recipe = self._study.test, self.model.embedding.recipe if self.model.embedding else None
-        return facts.Training(
+        return Training(
             search=self.options.search,
             validated=self.fitted.validated,
             columns=[column.name for column in self.encoder.columns] if self.encoder else [],
@@ -143,7 +142,7 @@ class Trained:
             explanation=self.explanation,
             fold_column=self.options.site_column,
             embedding=recipe.backbone if recipe else self.model.options["embeddings"],
-            test=None if test is None else cohort(test.take(self.dataset.test_usable)),
+            test=None if test is None else sample_of(test.take(self.dataset.test_usable)),
         )
 
 

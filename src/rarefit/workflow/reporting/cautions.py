@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rarefit.notes import Note
 from rarefit.report.page import Block, Card, Cell, Drawer, Row, Table, Text
-from rarefit.workflow.reporting.facts import Study, Training
+from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.reporting.lookup import MACRO, Results
 from rarefit.workflow.reporting.wording import counted, first_of, listed
 
@@ -15,10 +15,10 @@ _ENOUGH_POSITIVES = 100
 _GRAVEST = ("leakage", "other_findings", "no_signal", "calibration", "optimistic_threshold", "not_converged")
 
 
-def distrust_card(study: Study, results: Results | None = None, training: Training | None = None) -> Card:
+def distrust_card(facts: Facts, results: Results | None = None, training: Training | None = None) -> Card:
     """The first warning of each of a few checks, then what limits `results` although nothing went wrong."""
     by_check: dict[str, list[Note]] = {}
-    for note in _of_severity(study.notes, "warning"):
+    for note in _of_severity(facts.notes, "warning"):
         by_check.setdefault(note.check, []).append(note)
     checks = sorted(by_check, key=lambda check: check not in _GRAVEST)
     sentences = [
@@ -28,7 +28,7 @@ def distrust_card(study: Study, results: Results | None = None, training: Traini
     if others := checks[_MOST_WARNINGS:]:
         sentences.append(f"Further warnings, under Checks: {listed(map(_in_words, others))}.")
     if results:
-        sentences += _limits(study, results, training)
+        sentences += _limits(facts, results, training)
     return Card(
         "What to distrust", sentences[:_MOST_CAUTIONS] or ["No check raised a warning."], bool(sentences)
     )
@@ -60,7 +60,7 @@ def _in_words(check: str) -> str:
     return check.replace("_", " ")
 
 
-def _limits(study: Study, results: Results, training: Training | None) -> Iterator[str]:
+def _limits(facts: Facts, results: Results, training: Training | None) -> Iterator[str]:
     if not all(counts.probabilities for counts in results.counts.values()):
         yield "Scores outside 0 to 1 rank the cases, but are not risks."
     if training is None:
@@ -69,10 +69,10 @@ def _limits(study: Study, results: Results, training: Training | None) -> Iterat
         yield "Unless the test set comes from another hospital or period, expect less there."
     else:
         yield "All results come from this one data set. Expect less at another hospital."
-    if study.group is None:
+    if facts.group is None:
         yield "Each row was taken for a different patient. If patients repeat, the results are too good."
     if few := sum(counts.positive_patients < _ENOUGH_POSITIVES for counts in results.counts.values()):
-        which = f" for {counted(few, study.noun)}" if results.overall == MACRO else ""
+        which = f" for {counted(few, facts.noun)}" if results.overall == MACRO else ""
         yield f"Estimates{which} rest on fewer than {_ENOUGH_POSITIVES} positive patients: see the intervals."
-    if study.has_thresholds and study.threshold_rule == "prevalence":
+    if facts.has_thresholds and facts.threshold_rule == "prevalence":
         yield "The threshold is a placeholder. Choose one from what a miss and a false alarm cost."

@@ -9,7 +9,7 @@ from rarefit.report import plot_metric
 from rarefit.report.gallery import Gallery, rows_size
 from rarefit.report.numbers import count
 from rarefit.report.page import Block, Cell, Drawer, Figure, Table
-from rarefit.workflow.reporting.facts import Study
+from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.lookup import MACRO, Estimates, Results, by_label
 from rarefit.workflow.reporting.wording import KEY_METRICS, METRICS, STRATEGIES
 
@@ -20,9 +20,9 @@ _CLASS_METRICS = ["accuracy", "balanced_accuracy", "log_loss"]
 _SPLITS = {"cv": "in cross-validation", "test": "on the test set"}
 
 
-def comparison_blocks(study: Study, results: Results, gallery: Gallery) -> list[Block]:
+def comparison_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
     """`--compare`: each weighting or strategy, then the paired differences."""
-    table, overall, is_classes = results.measured.comparison, results.overall, study.task == "multiclass"
+    table, overall, is_classes = results.measured.comparison, results.overall, facts.task == "multiclass"
     if table.empty:
         return []
     if is_classes:
@@ -48,7 +48,7 @@ def comparison_blocks(study: Study, results: Results, gallery: Gallery) -> list[
     return blocks
 
 
-def subgroup_blocks(study: Study, results: Results, gallery: Gallery) -> list[Block]:
+def subgroup_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
     """`--subgroup`, and the sites of `--folds COL`."""
     table, overall = results.measured.subgroups, results.overall
     if table.empty:
@@ -56,7 +56,7 @@ def subgroup_blocks(study: Study, results: Results, gallery: Gallery) -> list[Bl
     by_class = _Rivals.of(table, "subgroup", "Subgroup", _CLASS_METRICS)
     by_outcome = replace(by_class, metrics=_LABEL_METRICS)
     groups, sizes = (
-        by_class if study.task == "multiclass" else by_outcome,
+        by_class if facts.task == "multiclass" else by_outcome,
         _sizes(results.measured.subgroup_counts),
     )
     where = f"by subgroup, {_SPLITS[results.split]}"
@@ -67,7 +67,7 @@ def subgroup_blocks(study: Study, results: Results, gallery: Gallery) -> list[Bl
     ]
     if overall == MACRO and len(results.validated) * len(groups.estimates) <= _MOST_ROWS:
         each = [by_outcome.table(label, label, sizes[label]) for label in results.validated]
-        blocks.append(Drawer(f"Each {study.noun}", each))
+        blocks.append(Drawer(f"Each {facts.noun}", each))
     return blocks
 
 

@@ -6,19 +6,19 @@ from rarefit.report import plot_cooccurrence, plot_label_counts
 from rarefit.report.gallery import Gallery, rows_size
 from rarefit.report.numbers import count, decimal, percent
 from rarefit.report.page import Block, Cell, Columns, Figure, Row, Table, Text
-from rarefit.workflow.reporting.facts import Study
+from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.summary import data_sentence
 from rarefit.workflow.reporting.wording import first_of
 
 _MOST_BARS, _MOST_CROSSED, _MOST_GAPS = 50, 30, 100
 
 
-def label_blocks(study: Study, gallery: Gallery) -> list[Block]:
-    table = label_table(study)
-    return [table] if len(study.labels) == 1 else [Columns([label_chart(study, gallery), table])]
+def label_blocks(facts: Facts, gallery: Gallery) -> list[Block]:
+    table = label_table(facts)
+    return [table] if len(facts.labels) == 1 else [Columns([label_chart(facts, gallery), table])]
 
 
-def label_table(study: Study) -> Table:
+def label_table(facts: Facts) -> Table:
     rows = [
         [
             row.label,
@@ -27,37 +27,37 @@ def label_table(study: Study) -> Table:
             percent(row.prevalence),
             f"{decimal(row.w_pos)} : {decimal(row.w_neg)}",
         ]
-        for row in study.labels.sort_values("positives", ascending=False, kind="stable").itertuples()
+        for row in facts.labels.sort_values("positives", ascending=False, kind="stable").itertuples()
     ]
-    header = [study.noun.capitalize(), "Positive rows", "Positive patients", "Prevalence", "Weights"]
+    header = [facts.noun.capitalize(), "Positive rows", "Positive patients", "Prevalence", "Weights"]
     caption = (
         "An unknown label is left out, never counted as negative. The weights, of a positive and of a "
         "negative row, are those that would make the two sides count the same."
     )
-    return Table(f"Counts in {study.cohort.name}", header, rows, caption, compact=True)
+    return Table(f"Counts in {facts.sample.name}", header, rows, caption, compact=True)
 
 
-def label_chart(study: Study, gallery: Gallery) -> Figure:
-    shown = study.labels.nlargest(_MOST_BARS, "positives")
+def label_chart(facts: Facts, gallery: Gallery) -> Figure:
+    shown = facts.labels.nlargest(_MOST_BARS, "positives")
     return gallery.draw(
         "label counts",
         plot_label_counts,
         shown,
         rows_size(shown, width=220),
-        title=f"Positives of each {study.noun}{first_of(len(shown), len(study.labels), 'commonest')}",
+        title=f"Positives of each {facts.noun}{first_of(len(shown), len(facts.labels), 'commonest')}",
         caption="On the right: positive rows, and prevalence.",
-        alt=data_sentence(study),
+        alt=data_sentence(facts),
     )
 
 
-def cooccurrence_blocks(study: Study, together: pd.DataFrame, gallery: Gallery) -> list[Block]:
-    if study.task != "multilabel" or len(together) < 2:
+def cooccurrence_blocks(facts: Facts, together: pd.DataFrame, gallery: Gallery) -> list[Block]:
+    if facts.task != "multilabel" or len(together) < 2:
         return []
     pairs = together.stack().loc[lambda cells: [first < second for first, second in cells.index]]
     rows = [[*pair, count(n)] for pair, n in pairs[pairs > 0].nlargest(8).items()]
     if not rows:
         return [Text("No row has two labels.")]
-    shown = study.labels.nlargest(_MOST_CROSSED, "positives")["label"]
+    shown = facts.labels.nlargest(_MOST_CROSSED, "positives")["label"]
     figure = gallery.draw(
         "labels together",
         plot_cooccurrence,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Cohort:
+class Sample:
     """A set of rows, by the name of its file (without folders) and its size."""
 
     name: str
@@ -33,11 +33,11 @@ class Cohort:
 
 
 @dataclass(frozen=True)
-class Study:
-    """What every command knows. `labels` has the form of labels.csv and describes `cohort`."""
+class Facts:
+    """What every command knows. `labels` has the form of labels.csv and describes `sample`."""
 
     task: Literal["binary", "multilabel", "multiclass"]
-    cohort: Cohort
+    sample: Sample
     labels: pd.DataFrame
     notes: Sequence[Note]
     command: str
@@ -56,7 +56,7 @@ class Study:
     @property
     def unit(self) -> str:
         """What one row is called."""
-        return "patient" if self.cohort.rows == self.cohort.patients else "case"
+        return "patient" if self.sample.rows == self.sample.patients else "case"
 
     @property
     def has_thresholds(self) -> bool:
@@ -84,7 +84,7 @@ class Training:
     explanation: Explanation
     fold_column: str | None = None
     embedding: str | None = None  # The backbone or file that the vectors came from.
-    test: Cohort | None = None
+    test: Sample | None = None
 
     @property
     def inputs(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rarefit.report.numbers import count, percent, significant
 from rarefit.report.page import Cell, Columns, Row, Table, Text
-from rarefit.workflow.reporting.facts import Study
+from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.wording import threshold_words
 
 _FEWEST_IN_A_THOUSAND = 5  # With fewer positives, rounding would hide how many are missed.
@@ -20,11 +20,11 @@ def per_thousand(counts: Any) -> list[int]:
     return [] if np.isnan(ends[-1] + counts.threshold) else np.diff(ends).astype(int).tolist()
 
 
-def thousand_sentence(study: Study, counts: Any) -> str:
+def thousand_sentence(facts: Facts, counts: Any) -> str:
     found, missed, false_alarms, _ = per_thousand(counts)
-    assumed = study.population.get(counts.label)
+    assumed = facts.population.get(counts.label)
     where = f" at a prevalence of {percent(assumed)}" if assumed else ""
-    flagged = f"Of 1,000 {study.unit}s{where}, the model flags {count(found + false_alarms)}: "
+    flagged = f"Of 1,000 {facts.unit}s{where}, the model flags {count(found + false_alarms)}: "
     flagged += f"{found} rightly and {false_alarms} wrongly."
     if found + missed >= _FEWEST_IN_A_THOUSAND:
         return f"{flagged} It misses {missed} of the {found + missed} who are positive."
@@ -33,10 +33,10 @@ def thousand_sentence(study: Study, counts: Any) -> str:
     return f"{flagged} Among 100,000 it would miss {rare} who are positive."
 
 
-def flag_columns(study: Study, counts: Any) -> Columns:
+def flag_columns(facts: Facts, counts: Any) -> Columns:
     """The flags in words, beside their confusion matrix."""
-    text = f"{thousand_sentence(study, counts)} The threshold, {significant(counts.threshold)}, was "
-    text += f"{threshold_words(study.threshold_rule)}."
+    text = f"{thousand_sentence(facts, counts)} The threshold, {significant(counts.threshold)}, was "
+    text += f"{threshold_words(facts.threshold_rule)}."
     if 0 < counts.implied_cost < math.inf:
         text += f" Acting at that risk counts one miss as {significant(counts.implied_cost, 2)} false alarms."
     rows: list[Row] = [

@@ -12,7 +12,7 @@ from rarefit.report import plot_calibration, plot_decision_curve, plot_precision
 from rarefit.report.gallery import Gallery
 from rarefit.report.numbers import percent
 from rarefit.report.page import Block, Cell, Columns, Drawer, Figure, Slider, Table, Text
-from rarefit.workflow.reporting.facts import Study
+from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.flags import flag_columns, per_thousand
 from rarefit.workflow.reporting.lookup import MACRO, Results
 from rarefit.workflow.reporting.wording import METRICS, counted
@@ -31,7 +31,7 @@ def metric_table(title: str, results: Results, label: str, metrics: list[str], c
 
 @dataclass(frozen=True)
 class LabelView:
-    study: Study
+    facts: Facts
     results: Results
     gallery: Gallery
     label: str
@@ -59,7 +59,7 @@ class LabelView:
             )
         yield Columns(figures, narrow=len(figures) == 3)
         if not self._is_class and per_thousand(self._counts):
-            yield flag_columns(self.study, self._counts)
+            yield flag_columns(self.facts, self._counts)
         yield self._slider(grid)
 
     @property
@@ -68,7 +68,7 @@ class LabelView:
 
     @property
     def _is_class(self) -> bool:
-        return self.study.task == "multiclass"
+        return self.facts.task == "multiclass"
 
     def _value(self, metric: str) -> float:
         return self.results.value(self.label, metric)
@@ -146,4 +146,4 @@ class LabelView:
             caption += " The class is taken against all the others."
         elif self.results.split == "cv":
             caption += " The counts can differ from those above, where each fold had its own threshold."
-        return Slider(self.label, list(steps), start, self.study.population.get(self.label), caption)
+        return Slider(self.label, list(steps), start, self.facts.population.get(self.label), caption)

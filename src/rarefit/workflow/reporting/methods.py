@@ -7,7 +7,7 @@ import numpy as np
 from rarefit.report.numbers import count, percent
 from rarefit.report.page import Block, Text
 from rarefit.validation.results import LabelModels
-from rarefit.workflow.reporting.facts import Study, Training
+from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.reporting.wording import STRATEGIES, counted, listed, threshold_words
 
 _MOST_NAMED = 30
@@ -20,35 +20,35 @@ _PENALTIES = {
 }
 
 
-def training_methods(study: Study, training: Training) -> list[Block]:
+def training_methods(facts: Facts, training: Training) -> list[Block]:
     predictors = f" ({listed(training.columns, _MOST_NAMED)})" if training.columns else ""
     opening = (
-        f"We developed a logistic regression model for {study.subject} from {training.inputs}{predictors}."
+        f"We developed a logistic regression model for {facts.subject} from {training.inputs}{predictors}."
     )
-    return _paragraph(study, [opening, _sample(study), *_fitting(training), *_validation(study, training)])
+    return _paragraph(facts, [opening, _sample(facts), *_fitting(training), *_validation(facts, training)])
 
 
-def evaluation_methods(study: Study, scored_by: str) -> list[Block]:
+def evaluation_methods(facts: Facts, scored_by: str) -> list[Block]:
     return _paragraph(
-        study, [f"We evaluated {scored_by} for {study.subject}, without refitting.", _sample(study)]
+        facts, [f"We evaluated {scored_by} for {facts.subject}, without refitting.", _sample(facts)]
     )
 
 
-def provenance_blocks(study: Study) -> list[Block]:
-    versions = " · ".join(f"{name} {version}" for name, version in study.versions.items())
-    return [Text(study.command, "code", title="Command"), Text(versions, "aside")]
+def provenance_blocks(facts: Facts) -> list[Block]:
+    versions = " · ".join(f"{name} {version}" for name, version in facts.versions.items())
+    return [Text(facts.command, "code", title="Command"), Text(versions, "aside")]
 
 
-def _paragraph(study: Study, sentences: list[str]) -> list[Block]:
+def _paragraph(facts: Facts, sentences: list[str]) -> list[Block]:
     return [
-        Text(" ".join([*sentences, *_measurement(study)]), title="For a paper"),
-        *provenance_blocks(study),
+        Text(" ".join([*sentences, *_measurement(facts)]), title="For a paper"),
+        *provenance_blocks(facts),
     ]
 
 
-def _sample(study: Study) -> str:
-    counts = (f"{count(row.positives)} for {row.label}" for row in study.labels.itertuples())
-    return f"The data had {study.cohort.size}; positive rows numbered {listed(counts, _MOST_NAMED)}."
+def _sample(facts: Facts) -> str:
+    counts = (f"{count(row.positives)} for {row.label}" for row in facts.labels.itertuples())
+    return f"The data had {facts.sample.size}; positive rows numbered {listed(counts, _MOST_NAMED)}."
 
 
 def _fitting(training: Training) -> Iterator[str]:
@@ -79,9 +79,9 @@ def _share(used: np.ndarray | bool) -> str:
     return "" if np.all(used) else f" for {np.sum(used)} of the {np.size(used)} labels"
 
 
-def _validation(study: Study, training: Training) -> Iterator[str]:
+def _validation(facts: Facts, training: Training) -> Iterator[str]:
     patients = (
-        "all rows of a patient in one fold" if study.group else "each row taken for a different patient"
+        "all rows of a patient in one fold" if facts.group else "each row taken for a different patient"
     )
     yield (
         f"Performance was estimated by {training.scheme}, with {patients} (seed {training.search.seed}). "
@@ -93,12 +93,12 @@ def _validation(study: Study, training: Training) -> Iterator[str]:
         yield f"The final model was then scored once on a test set of {training.test.size}."
 
 
-def _measurement(study: Study) -> Iterator[str]:
-    if study.has_thresholds:
-        yield f"A case was flagged at or above a threshold {threshold_words(study.threshold_rule)}."
-    if study.population:
+def _measurement(facts: Facts) -> Iterator[str]:
+    if facts.has_thresholds:
+        yield f"A case was flagged at or above a threshold {threshold_words(facts.threshold_rule)}."
+    if facts.population:
         shares = listed(
-            (f"{percent(share)} for {label}" for label, share in study.population.items()), _MOST_NAMED
+            (f"{percent(share)} for {label}" for label, share in facts.population.items()), _MOST_NAMED
         )
         yield f"Risks and predictive values refer to a prevalence of {shares}."
     yield (
@@ -106,4 +106,4 @@ def _measurement(study: Study) -> Iterator[str]:
         "where patients repeat, Wilson’s interval with a design effect for proportions, and a bootstrap "
         "of patients elsewhere."
     )
-    yield f"The analysis used rarefit {study.versions['rarefit']}."
+    yield f"The analysis used rarefit {facts.versions['rarefit']}."

@@ -6,7 +6,7 @@ from rarefit.report import plot_confusion
 from rarefit.report.gallery import Gallery
 from rarefit.report.numbers import count
 from rarefit.report.page import Block, Cell, Columns, Row, Table, Text
-from rarefit.workflow.reporting.facts import Study
+from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.label_view import LabelView, metric_table
 from rarefit.workflow.reporting.lookup import MACRO, Results
 from rarefit.workflow.reporting.wording import KEY_METRICS, METRICS, MOST_DRAWERS, MOST_OPEN
@@ -14,17 +14,17 @@ from rarefit.workflow.reporting.wording import KEY_METRICS, METRICS, MOST_DRAWER
 _MOST_CLASSES_BESIDE = 10  # A larger confusion matrix takes the page's whole width.
 
 
-def performance_blocks(study: Study, results: Results, gallery: Gallery) -> list[Block]:
+def performance_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
     if results.overall != MACRO:
-        return list(LabelView(study, results, gallery, results.overall).blocks())
+        return list(LabelView(facts, results, gallery, results.overall).blocks())
     # Cross-validated curves stay beside a test set's only because thresholds should be chosen on them.
-    is_drawn = results.split == "test" or "test" not in study.measured or study.has_thresholds
+    is_drawn = results.split == "test" or "test" not in facts.measured or facts.has_thresholds
     measurable = [
         label for label in results.validated if is_drawn and results.curve("roc", label) is not None
     ]
     commonest = sorted(measurable, key=lambda label: -results.counts[label].positives)[:MOST_DRAWERS]
     drawers = [
-        LabelView(study, results, gallery, label).drawer(
+        LabelView(facts, results, gallery, label).drawer(
             anchor=f"{results.split}-{number}", is_open=number == 0 or len(measurable) <= MOST_OPEN
         )
         for number, label in enumerate(label for label in measurable if label in commonest)
@@ -32,7 +32,7 @@ def performance_blocks(study: Study, results: Results, gallery: Gallery) -> list
     blocks = (
         [] if results.measured.confusion is None else _classes(results.measured.confusion, results, gallery)
     )
-    blocks += [_overview(study, results, {drawer.title: drawer.anchor for drawer in drawers}), *drawers]
+    blocks += [_overview(facts, results, {drawer.title: drawer.anchor for drawer in drawers}), *drawers]
     if len(drawers) < len(measurable):
         blocks.append(
             Text(f"Only the {MOST_DRAWERS} commonest are drawn; metrics.csv has them all.", "aside")
@@ -40,16 +40,16 @@ def performance_blocks(study: Study, results: Results, gallery: Gallery) -> list
     return blocks
 
 
-def _overview(study: Study, results: Results, anchors: dict[str, str]) -> Table:
+def _overview(facts: Facts, results: Results, anchors: dict[str, str]) -> Table:
     metrics = [each for each in KEY_METRICS if any(results.has(label, each) for label in results.counts)]
     rows: list[Row] = [["Average (macro)", "", *(results.cell(MACRO, each) for each in metrics)]]
     for label, counts in results.counts.items():
         name = Cell(label, "" if counts.in_macro else "not in the average", anchors.get(label, ""))
         rows.append([name, count(counts.positives), *(results.cell(label, each) for each in metrics)])
-    header = [study.noun.capitalize(), "Positives", *(METRICS[metric].name for metric in metrics)]
+    header = [facts.noun.capitalize(), "Positives", *(METRICS[metric].name for metric in metrics)]
     caption = "Small figures are 95% intervals; a dash cannot be estimated."
     caption += " Choose a name to see its curves." if anchors else ""
-    return Table(f"Each {study.noun}", header, rows, caption)
+    return Table(f"Each {facts.noun}", header, rows, caption)
 
 
 def _classes(confusion: pd.DataFrame, results: Results, gallery: Gallery) -> list[Block]:

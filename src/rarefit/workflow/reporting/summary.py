@@ -9,7 +9,7 @@ from rarefit.report.gallery import Gallery, rows_size
 from rarefit.report.numbers import count, percent
 from rarefit.report.page import Block, Card, Crowd, Tile
 from rarefit.validation.results import ClassModel
-from rarefit.workflow.reporting.facts import Study, Training
+from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.reporting.flags import per_thousand, thousand_sentence
 from rarefit.workflow.reporting.lookup import MACRO, Results, mean_importance
 from rarefit.workflow.reporting.wording import METRICS, STRATEGIES, counted, listed, quoted
@@ -27,47 +27,47 @@ _TILES = {
 }
 
 
-def tiles(study: Study, results: Results) -> list[Tile]:
-    names = _TILES[study.task if results.overall == MACRO else "binary"]
-    if study.task == "multilabel" and 0 < len(results.validated) < len(results.counts):
+def tiles(facts: Facts, results: Results) -> list[Tile]:
+    names = _TILES[facts.task if results.overall == MACRO else "binary"]
+    if facts.task == "multilabel" and 0 < len(results.validated) < len(results.counts):
         names = names | {"auroc": f"Mean AUROC, {len(results.validated)} of {len(results.counts)} labels"}
     known = [metric for metric in names if results.has(results.overall, metric)]
     cells = {names[metric]: results.cell(results.overall, metric) for metric in known}
     return [Tile(name, cell.text, cell.detail and f"95% CI {cell.detail}") for name, cell in cells.items()]
 
 
-def picture(study: Study, results: Results, gallery: Gallery) -> Block | None:
+def picture(facts: Facts, results: Results, gallery: Gallery) -> Block | None:
     """A thousand patients for one label; for several, the best and the worst."""
     if results.overall != MACRO:
         crowd = per_thousand(results.counts[results.overall])
-        return Crowd(f"Of 1,000 {study.unit}s", crowd) if crowd else None
-    metric = _ranking_metric(study)
+        return Crowd(f"Of 1,000 {facts.unit}s", crowd) if crowd else None
+    metric = _ranking_metric(facts)
     ranked, (name, style, _), half = results.ranked(metric), METRICS[metric], _MOST_PICTURED // 2
     if ranked.empty:
         return None
     shown = ranked if len(ranked) <= _MOST_PICTURED else pd.concat([ranked.head(half), ranked.tail(half)])
     return gallery.draw(
-        f"{name} by {study.noun}",
+        f"{name} by {facts.noun}",
         plot_metric,
         shown,
         rows_size(shown, width=170),
         metric=name,
         style=style,
-        title=f"{name} of each {study.noun}"
+        title=f"{name} of each {facts.noun}"
         if shown is ranked
         else f"{name}: the {half} best and {half} worst",
         caption="Lines are 95% intervals." + (" The dashed line is chance." if metric == "auroc" else ""),
-        alt=_range_sentence(study, results),
+        alt=_range_sentence(facts, results),
     )
 
 
-def data_sentence(study: Study) -> str:
+def data_sentence(facts: Facts) -> str:
     """How common the labels are."""
-    labels = study.labels.sort_values("positives", kind="stable").to_dict("records")
+    labels = facts.labels.sort_values("positives", kind="stable").to_dict("records")
     rarest, commonest = labels[0], labels[-1]
     if len(labels) == 1:
         return (
-            f"Positive means that {rarest['label']} is {study.positive or 'present'}, as it is in "
+            f"Positive means that {rarest['label']} is {facts.positive or 'present'}, as it is in "
             f"{count(rarest['positives'])} of {counted(rarest['rows'], 'row')} "
             f"({percent(rarest['prevalence'])})."
         )
@@ -75,16 +75,16 @@ def data_sentence(study: Study) -> str:
         f"{quoted(row['label'])} ({counted(row['positives'], 'row')}, {percent(row['prevalence'])})"
         for row in (commonest, rarest)
     )
-    return f"The commonest of the {counted(len(labels), study.noun)} is {most} and the rarest is {least}."
+    return f"The commonest of the {counted(len(labels), facts.noun)} is {most} and the rarest is {least}."
 
 
-def trained_card(study: Study, training: Training) -> Card:
+def trained_card(facts: Facts, training: Training) -> Card:
     model = training.validated.model
     strategy = f", as {STRATEGIES[model.strategy]}" if isinstance(model, ClassModel) else ""
     assumed = (
-        "the prevalence given for the population" if study.population else "the prevalence in these rows"
+        "the prevalence given for the population" if facts.population else "the prevalence in these rows"
     )
-    sentence = f"Logistic regression on {training.inputs}{strategy}. {data_sentence(study)}"
+    sentence = f"Logistic regression on {training.inputs}{strategy}. {data_sentence(facts)}"
     return Card("What was trained", [f"{sentence} Its risks assume {assumed}."])
 
 
@@ -102,19 +102,19 @@ def features_card(training: Training) -> Card:
     return Card("What carries it", [sentence])
 
 
-def performance_card(study: Study, results: Results, cross_validated: Sequence[Results] = ()) -> Card:
+def performance_card(facts: Facts, results: Results, cross_validated: Sequence[Results] = ()) -> Card:
     """The `cross_validated` result is set beside a test set's."""
-    metric, overall = "accuracy" if study.task == "multiclass" else "auroc", results.overall
+    metric, overall = "accuracy" if facts.task == "multiclass" else "auroc", results.overall
     if not results.has(overall, metric):
         return Card("How well it does", ["It could not be measured: too few are positive, or negative."])
-    first = _accuracy_sentence(results) if metric == "accuracy" else _auroc_sentence(study, results)
+    first = _accuracy_sentence(results) if metric == "accuracy" else _auroc_sentence(facts, results)
     for other in cross_validated:
         first += f" Cross-validation gave {percent(other.value(other.overall, metric))}."
     if overall == MACRO:
-        return Card("How well it does", [first, _range_sentence(study, results)])
+        return Card("How well it does", [first, _range_sentence(facts, results)])
     counts = results.counts[overall]
     return Card(
-        "How well it does", [first, thousand_sentence(study, counts)] if per_thousand(counts) else [first]
+        "How well it does", [first, thousand_sentence(facts, counts)] if per_thousand(counts) else [first]
     )
 
 
@@ -126,24 +126,24 @@ def _accuracy_sentence(results: Results) -> str:
     )
 
 
-def _auroc_sentence(study: Study, results: Results) -> str:
+def _auroc_sentence(facts: Facts, results: Results) -> str:
     value, low, _ = results.bounds(results.overall, "auroc")
     sentence = (
         f"{'On average, given' if results.overall == MACRO else 'Given'} one positive and one negative "
-        f"{study.unit}, it ranks the positive higher {percent(value)} of the time; a coin would manage 50%."
+        f"{facts.unit}, it ranks the positive higher {percent(value)} of the time; a coin would manage 50%."
     )
     return sentence if low > 0.5 else f"{sentence} That is not clearly better than chance."
 
 
-def _ranking_metric(study: Study) -> str:
-    return "sensitivity" if study.task == "multiclass" else "auroc"
+def _ranking_metric(facts: Facts) -> str:
+    return "sensitivity" if facts.task == "multiclass" else "auroc"
 
 
-def _range_sentence(study: Study, results: Results) -> str:
-    metric = _ranking_metric(study)
+def _range_sentence(facts: Facts, results: Results) -> str:
+    metric = _ranking_metric(facts)
     ranked, (name, style, _) = results.ranked(metric), METRICS[metric]
     if len(ranked) < 2:
-        return f"Only {counted(len(ranked), study.noun)} could be validated."
+        return f"Only {counted(len(ranked), facts.noun)} could be validated."
     best, worst = (
         f"{style(row['value'])} for {quoted(row['label'])}" for row in (ranked.iloc[0], ranked.iloc[-1])
     )

@@ -5,7 +5,7 @@ import numpy as np
 from rarefit.report.numbers import decimal, percent, significant
 from rarefit.report.page import Block, Drawer, Row, Table, Text
 from rarefit.validation.results import ValidatedLabels, Weighting
-from rarefit.workflow.reporting.facts import Study, Training
+from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.reporting.wording import MOST_OPEN, listed
 
 _FITS = ("No weights", "Weights", "Weights, then recalibrated")  # The columns of `Weighting`.
@@ -15,11 +15,11 @@ _LESSON = (
 )
 
 
-def weighting_blocks(study: Study, training: Training) -> list[Block]:
+def weighting_blocks(facts: Facts, training: Training) -> list[Block]:
     validated = training.validated
     if not isinstance(validated, ValidatedLabels) or (weighting := validated.weighting) is None:
         return []
-    names, weighted = study.labels["label"].to_numpy(), validated.model.weighted
+    names, weighted = facts.labels["label"].to_numpy(), validated.model.weighted
     tried = np.flatnonzero(~np.isnan(weighting.log_loss[:, 1])).tolist()
     if not tried:
         return []
