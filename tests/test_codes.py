@@ -9,11 +9,12 @@ CODE = [[1, -1, 1, -1], [-1, -1, 1, -1], [-1, -1, -1, 1], [-1, 1, -1, 1]]
 
 def test_worked_example():
     assert distances(CODE, [1, -1, 1, 1]) == pytest.approx([2, 2.8284, 2.8284, 3.4641], abs=1e-4)
-    assert distances(CODE, [[1, -1, 1, 1]], p=1).tolist() == [[2, 4, 4, 6]]
+    assert distances(CODE, [[1, -1, 1, 1]], p=1) == pytest.approx(np.array([[2, 4, 4, 6]]))
+    assert distances(CODE, [1, -1, 1, 1], p=2000) == pytest.approx([2] * 4, rel=1e-3)
 
 
 def test_zeros_are_left_out_and_the_distance_scaled_to_full_length():
-    assert distances([[1, 0, 0, 1], [-1, 1, 1, 1]], [-1, -1, 1, 1], p=1).tolist() == [4, 2]
+    assert distances([[1, 0, 0, 1], [-1, 1, 1, 1]], [-1, -1, 1, 1], p=1) == pytest.approx([4, 2])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_search_parts_the_rows_further_than_chance():
 
     drawn = np.random.default_rng(0).choice([-1, 1], (200, 26, 48))
     assert closest(make_code("dense", 26)) > max(map(closest, drawn))
-    assert (make_code("sparse", 26) == 0).mean() == 0.5
+    assert [(make_code("sparse", n_classes) == 0).mean() for n_classes in (6, 26)] == [0.5, 0.5]
     assert check_code(make_code("sparse", 100), 100).shape == (100, 100)
 
 

@@ -4,7 +4,7 @@ A code is (classes, learners): +1 and -1 put a class on a learner's positive or 
 with 0 it sits out.
 """
 
-from itertools import product
+from itertools import count, product
 from math import ceil, log2
 from typing import Any
 
@@ -74,9 +74,12 @@ def distances(code: ArrayLike, words: ArrayLike, p: float = 2) -> NDArray:
     if words.shape[-1:] != code.shape[1:]:
         raise RarefitError(f"Words of shape {words.shape} do not fit a code of shape {code.shape}.")
     gaps = (np.abs(words[..., row != 0] - row[row != 0]) for row in code)
-    if np.isinf(p):
-        return np.stack([gap.max(axis=-1) for gap in gaps], axis=-1)
-    return np.stack([(gap**p).mean(axis=-1) * code.shape[1] for gap in gaps], axis=-1) ** (1 / p)
+    return np.stack([_power_mean(gap, p) for gap in gaps], axis=-1) * code.shape[1] ** (1 / p)
+
+
+def _power_mean(gaps: NDArray, p: float) -> NDArray:
+    widest = gaps.max(axis=-1, keepdims=True)  # Dividing by it keeps high powers finite.
+    return widest[..., 0] * ((gaps / np.where(widest > 0, widest, 1)) ** p).mean(axis=-1) ** (1 / p)
 
 
 def _opposed(code: NDArray) -> NDArray:
@@ -114,15 +117,17 @@ def _searched(n_classes: int, sparse: bool, rng: np.random.Generator) -> NDArray
 def _unused_columns(code: NDArray, sparse: bool, rng: np.random.Generator) -> NDArray:
     """Random columns with both signs that are neither in `code` nor mirror a column of it."""
     shape = (len(code), _DRAWS_PER_COLUMN)
-    half = np.arange(len(code))[:, None] < (len(code) + rng.integers(2)) // 2
-    while True:
+    for attempt in count():
         drawn = rng.choice([-1, 1], shape).astype(np.float32)
         if sparse:
-            # Few classes have too few half-empty columns, so there the zeros fall freely.
-            takes_part = rng.permuted(np.broadcast_to(half, shape), axis=0)
-            drawn *= takes_part if len(code) > 6 else rng.random(shape) < 0.5
+            # Few classes run out of half-empty columns; after that the zeros fall freely.
+            half = np.arange(len(code))[:, None] < (len(code) + rng.integers(2)) // 2
+            drawn *= (
+                rng.permuted(np.broadcast_to(half, shape), axis=0) if attempt < 8 else rng.random(shape) < 0.5
+            )
         longer = np.maximum(np.abs(drawn).sum(axis=0)[:, None], np.abs(code).sum(axis=0))
         used = (np.abs(drawn.T @ code) == longer).any(axis=1)
         usable = (drawn.min(axis=0) < 0) & (drawn.max(axis=0) > 0) & ~used
         if usable.any():
-            return drawn[:, usable]
+            break
+    return drawn[:, usable]

@@ -78,8 +78,9 @@ def _surprise(positive: NDArray, p: NDArray) -> NDArray:
     return np.where(np.isinf(surprise), -np.log(floor), surprise)
 
 
-def as_labels(y: ArrayLike) -> NDArray:
-    labels = np.asarray(y, dtype=float)
+def as_labels(y: Any) -> NDArray:
+    """`y` as floats, which must be 0, 1 or NaN. A table's own missing values become NaN."""
+    labels = np.asarray(y.astype(float) if hasattr(y, "astype") and hasattr(y, "isna") else y, dtype=float)
     if labels.ndim not in (1, 2):
         raise RarefitError(f"y must be (rows,) or (rows, labels), not of shape {labels.shape}.")
     odd = labels[(labels != 0) & (labels != 1) & ~np.isnan(labels)]

@@ -80,6 +80,8 @@ def test_ordinal_order_never_comes_from_the_alphabet():
     with pytest.raises(RarefitError, match="class_order"):
         CodeClassifier(code="ordinal").fit(X, np.array(order)[Y])
     named = CodeClassifier(LEARNER, "ordinal", class_order=order).fit(X, np.array(order)[Y])
+    categories = pd.Series(pd.Categorical.from_codes(Y, order, ordered=True))
+    assert np.array_equal(CodeClassifier(LEARNER, "ordinal").fit(X, categories).code_, named.code_)
     assert np.array_equal(
         named.predict(X), np.array(order)[CodeClassifier(LEARNER, "ordinal").fit(X, Y).predict(X)]
     )

@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
@@ -76,3 +78,36 @@ def test_missing_values_are_refused_when_fitting_and_predicting():
         LogisticClassifier().fit(holed, Y)
     with pytest.raises(RarefitError, match="NaN"):
         LogisticClassifier(1.0).fit(X, Y).predict(holed)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_tuning_does_not_depend_on_the_scale_of_small_weights(l1_ratio):
+    model = LogisticClassifier(l1_ratio=l1_ratio)
+    expected = model.fit(X, Y).predict_proba(X)
+    assert model.fit(X, Y, np.full(600, 1e-9)).predict_proba(X) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_sparse_column_with_a_large_mean_keeps_its_signal():
+    years = np.column_stack([np.round(2020 + X[:, 0]), np.eye(600)[:, :9]]).astype(np.float32)
+    expected = LogisticClassifier(1.0).fit(years, Y[:, 0]).coef_
+    assert LogisticClassifier(1.0).fit(sparse.csr_array(years), Y[:, 0]).coef_ == pytest.approx(
+        expected, abs=1e-2
+    )
+    assert expected[0, 0] > 1
+
+
+def test_unknowns_may_be_nullable_and_in_a_single_column_and_are_not_scored():
+    labels = pd.DataFrame(Y[:, :1]).astype("Int64").mask(np.arange(600)[:, None] < 100)
+    model = LogisticClassifier(1.0).fit(X, labels)
+    assert model.predict_proba(X).shape == (600, 1)
+    assert model.score(X[100:], labels[100:]) == (model.predict(X) == Y[:, :1])[100:].mean()
+    assert model.score(X[:100], labels[:100]) == 1
+
+
+@pytest.mark.parametrize(
+    "names", [np.array([3, 1, 2], dtype=object), np.array([0.5, 1.5, 2.5]), np.array(list("bca"))]
+)
+def test_class_names_come_back_unchanged(names):
+    y = names[np.digitize(X[:, 0], [-1, 1])]
+    predicted = LogisticClassifier().fit(X[:, :1], y).predict(X[:, :1])
+    assert predicted.dtype == y.dtype and (predicted == y).mean() > 0.95

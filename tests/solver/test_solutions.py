@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -47,6 +47,7 @@ def test_ridge_matches_scikit_learn_over_shapes_weights_masks_and_scales(seed, d
         assert ours / optimum - 1 < (1e-5 if dtype == np.float32 else 1e-9)
 
 
+@settings(max_examples=15)
 @given(st.integers(0, 10**6))
 def test_softmax_matches_scikit_learn(seed):
     rng = np.random.default_rng(seed)

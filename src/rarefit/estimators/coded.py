@@ -45,7 +45,7 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
     class_weight : None, "balanced" or dict
         Weights for the classes, which move the predictions.
     class_order : list or None
-        The classes from lowest to highest, for the ordinal code. Numbers need none.
+        The classes from lowest to highest, for the ordinal code. Numbers and ordered categories need none.
     calibrate : bool
         Fit the probabilities' temperature on held-out rows.
     cv, random_state
@@ -97,7 +97,7 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         X = self._features(X, reset=True)
         self.classes_, classes = inputs.class_column(y)
         check_consistent_length(X, classes)
-        self.code_ = self._code()
+        self.code_ = self._code(y)
         decoder = Decoder(self.code_, class_precedence(classes, len(self.classes_)), self.decode, self.p)
         weight = inputs.sample_weights(sample_weight, len(classes))
         judged = self.calibrate or self.decode == "accuracy"
@@ -129,8 +129,16 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         self.temperature_ = self._decoder.temperature
         return self
 
+    def predict_log_proba(self, X: Any) -> NDArray:
+        return np.concatenate([self._decoder.log_probabilities(logits) for logits in self._logits(X)])
+
     def predict_proba(self, X: Any) -> NDArray:
-        return np.concatenate([self._decoder.probabilities(logits) for logits in self._logits(X)])
+        return np.exp(self.predict_log_proba(X))
+
+    def decision_function(self, X: Any) -> NDArray:
+        """Log probabilities, or for two classes the second's log odds."""
+        logs = self.predict_log_proba(X)
+        return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
     def predict(self, X: Any) -> NDArray:
         index = np.concatenate([self._decoder.decide(logits) for logits in self._logits(X)])
@@ -159,7 +167,7 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         checks = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": False}
         return validate_data(self, X, reset=reset, skip_check_array=table, **checks)
 
-    def _code(self) -> NDArray:
+    def _code(self, y: Any) -> NDArray:
         n_classes = len(self.classes_)
         if not isinstance(self.code, str):
             return check_code(self.code, n_classes)
@@ -167,13 +175,15 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         if self.code != "ordinal":
             return code
         names = self.classes_.tolist()
-        if self.class_order is None:
+        stated = y.dtype.categories if getattr(getattr(y, "dtype", None), "ordered", False) else None
+        stated = stated if self.class_order is None else self.class_order
+        if stated is None:
             if n_classes > 2 and not all(isinstance(name, Real) for name in names):
                 raise RarefitError(
                     f"An ordinal code needs the order of the classes {names}: give class_order."
                 )
             return code
-        order = [name for name in self.class_order if name in names]
+        order = [name for name in stated if name in names]
         if sorted(order) != names:
             raise RarefitError(f"class_order must list each of the classes {names} once.")
         return code[[order.index(name) for name in names]]

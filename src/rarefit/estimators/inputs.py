@@ -5,13 +5,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d, validate_data
+from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from rarefit.errors import RarefitError
 from rarefit.losses import as_labels
@@ -52,13 +52,13 @@ def linear_logits(X: Any, coef: NDArray, intercept: NDArray) -> NDArray:
 
 
 def is_label_matrix(y: Any) -> bool:
-    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
-    return len(shape) == 2 and shape[1] > 1
+    """A single column is a matrix only if it holds unknowns, which a column of classes cannot."""
+    y = y if hasattr(y, "shape") else np.asarray(y)
+    return len(y.shape) == 2 and (y.shape[1] > 1 or bool(pd.isna(np.asarray(y)).any()))
 
 
 def label_matrix(y: Any) -> NDArray:
-    y = y.toarray() if sparse.issparse(y) else on_host(y)
-    return as_labels(check_array(y, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"))
+    return as_labels(y.toarray() if sparse.issparse(y) else on_host(y))
 
 
 def class_column(y: Any) -> tuple[NDArray, NDArray]:
@@ -66,27 +66,30 @@ def class_column(y: Any) -> tuple[NDArray, NDArray]:
     if y is None:
         raise RarefitError("This classifier requires y to be passed, but the target y is None.")
     names, index = encode_classes(column_or_1d(np.asarray(on_host(y)), warn=True))
-    check_classification_targets(names[:20] if names.dtype.kind in "biuUO" else names[index])
+    if names.dtype.kind == "f" and (names % 1).any() and len(names) > np.clip(len(index) / 5, 2, 30):
+        raise RarefitError(
+            f"Unknown label type: continuous. y holds {len(names)} values, which are no classes."
+        )
     if len(names) < 2:
         raise RarefitError(f"At least two classes are needed, but y holds one class: {names.tolist()}.")
     return names, index
 
 
 def encode_classes(y: NDArray) -> tuple[NDArray, NDArray]:
-    if y.dtype.kind == "f" and not np.isfinite(y).all():
+    if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
         raise RarefitError("Input y contains NaN or infinity. Only a matrix of labels may hold unknowns.")
     try:
         names = np.array(sorted(set(y)), dtype=object) if y.dtype == object else np.unique(y)
     except TypeError as error:
-        raise RarefitError("y mixes values of different types, or text and missing values.") from error
+        raise RarefitError(
+            "y mixes values that cannot be sorted together, such as text and numbers."
+        ) from error
     return names, np.searchsorted(names, y)
 
 
 def encode_groups(groups: Any, n_rows: int) -> NDArray | None:
     if groups is None:
         return None
-    import pandas as pd
-
     codes = pd.factorize(column_or_1d(np.asarray(on_host(groups))))[0]
     check_consistent_length(codes, np.empty(n_rows))
     if (codes < 0).any():

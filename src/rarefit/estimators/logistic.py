@@ -135,7 +135,7 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
         """Logits: (rows,) for a binary target, and otherwise (rows, labels or classes)."""
         check_is_fitted(self)
         logits = inputs.linear_logits(inputs.features(self, X, reset=False), self.coef_, self.intercept_)
-        return logits[:, 0] if len(self.coef_) == 1 else logits
+        return logits[:, 0] if len(self.coef_) == 1 and not self._multilabel else logits
 
     def predict_proba(self, X: Any) -> NDArray:
         """(rows, classes), or each label's risk as (rows, labels)."""
@@ -144,12 +144,25 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
             return np.exp(log_softmax(logits))
         return sigmoid(logits if self._multilabel else np.stack([-logits, logits]).T)
 
+    def predict_log_proba(self, X: Any) -> NDArray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
     def predict(self, X: Any) -> NDArray:
         logits = self.decision_function(X)
         if self._softmax:
             return self.classes_[logits.argmax(axis=1)]
         flags = (sigmoid(logits) >= self.threshold).astype(np.intp)
         return flags if self._multilabel else self.classes_[flags]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. For a matrix, the share of rows in which every known label is right."""
+        check_is_fitted(self)
+        if not self._multilabel:
+            return super().score(X, y, sample_weight)
+        return float(
+            np.average((self.predict(X) != 1 - inputs.label_matrix(y)).all(axis=1), weights=sample_weight)
+        )
 
     @property
     def _softmax(self) -> bool:

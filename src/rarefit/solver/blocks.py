@@ -20,7 +20,7 @@ _MOST_ROWS = 8192
 
 @dataclass(frozen=True)
 class Source:
-    """Reads rows as [parts - shift, 1]. The shift keeps float32 precise; sparse rows have none."""
+    """Reads rows as [parts - shift, 1]. The shift keeps a column with a large mean precise."""
 
     parts: list[Any]
     shift: NDArray
@@ -31,8 +31,11 @@ class Source:
         run = rows[-1] - rows[0] + 1 == len(rows) and (np.diff(rows) == 1).all()
         pieces = [part[slice(rows[0], rows[-1] + 1) if run else rows] for part in self.parts]
         if all_sparse(self.parts):
-            pieces = [sparse.csr_array(piece) for piece in (*pieces, np.ones((len(rows), 1)))]
-            return sparse.hstack(pieces, format="csr", dtype=self.backend.dtype)
+            ones = sparse.csr_array(np.ones((len(rows), 1), self.backend.dtype))
+            X = sparse.hstack([*map(sparse.csr_array, pieces), ones], format="csr")
+            if self.shift.any():
+                X = X - ones @ sparse.csr_array(np.append(self.shift, 0)[None])
+            return X.astype(self.backend.dtype, copy=False)
         width = len(self.shift) + 1
         X = np.empty((len(rows), width), self.backend.dtype, order="F" if width <= NARROW else "C")
         X[:, -1] = 1
@@ -118,16 +121,16 @@ def cut_rows(source: Source, outcomes: Outcomes, span: int, n_shards: int = 1) -
 
 
 def choose_shift(parts: list[Any], weight: NDArray | None) -> NDArray:
-    """A value near each column's centre, from a few rows. Columns of 0 and 1 stay as they are."""
-    if all_sparse(parts):
-        return np.zeros(sum(part.shape[1] for part in parts))
+    """A value near each column's centre, from a few rows. Columns of 0 and 1 stay as they are, and so
+    do those that shifting would rob of their zeros."""
     used = np.arange(parts[0].shape[0]) if weight is None else weight.nonzero()[0]
-    rows = used[:: max(1, len(used) // 64)]
-    shifts = []
+    rows, shifts = used[:: max(1, len(used) // 64)], []
     for part in parts:
-        sample = np.asarray(dense(part[rows]))
+        sample, shift = part[rows], np.zeros(part.shape[1], np.result_type(part.dtype, np.float32))
+        full = sample.count_nonzero(axis=0) == len(rows) if sparse.issparse(part) else slice(None)
+        sample = np.asarray(dense(sample[:, full]))
         with np.errstate(invalid="ignore"):
             centre = sample[0] + (sample - sample[0].astype(float)).mean(axis=0)
-        shift = np.where(((sample == 0) | (sample == 1)).all(axis=0), 0, centre)
-        shifts.append(shift.astype(np.float32) if part.dtype == np.float32 else shift)
+        shift[full] = np.where(((sample == 0) | (sample == 1)).all(axis=0), 0, centre)
+        shifts.append(shift)
     return np.concatenate(shifts, dtype=float)

@@ -1,5 +1,6 @@
 """Compiled loops. Importing Numba takes longer than a small fit, so this module is loaded on demand."""
 
+from collections.abc import Callable
 from math import factorial, log
 from typing import Any
 
@@ -9,9 +10,16 @@ from numpy.typing import NDArray
 
 from rarefit.solver.problems import Problems
 
-_compile = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _inline = njit(inline="always", fastmath=True, error_model="numpy")
 _STRIP = 256  # rows of every class that fit the fastest cache together
+
+
+def _compile(function: Callable[..., Any]) -> Any:
+    options = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # Nowhere to keep the compiled code, as in a read-only container.
+        return njit(**options)(function)
 
 
 def _constants(kind: type, exp_terms: int, log_terms: int) -> tuple[tuple[Any, ...], ...]:

@@ -35,16 +35,18 @@ class Penalty:
         total = design.variance.sum() or 1.0
         if self.l1_ratio:
             # Chance alone gives a column's gradient about this size.
-            noise = self.l1_ratio * np.sqrt(design.total_weight * total / max(design.width - 1, 1))
-            grid, default = 10 ** np.arange(-0.75, 4, 0.25) / noise, 10 / noise
+            n_rows = design.total_weight / design.row_weight
+            unit = self.l1_ratio * np.sqrt(n_rows * total / max(design.width - 1, 1))
+            steps, default = np.arange(-0.75, 4, 0.25), 10.0
         else:
-            decades = 0.25 if design.entries <= _SMALL else 0.5
             # The weakest penalty must let even the quietest column be heard.
             weakest = np.clip(
                 np.log10(total / design.variance[design.variance > 0].min(initial=total)), 5, 12
             )
-            grid, default = 10 ** np.r_[-2, np.arange(-1, weakest + 0.1, decades)] / total, 2.5 / total
-        return grid if self.Cs is None else np.unique(self.Cs), default
+            decades = 0.25 if design.entries <= _SMALL else 0.5
+            unit, steps, default = total, np.r_[-2, np.arange(-1, weakest + 0.1, decades)], 2.5
+        unit *= design.row_weight
+        return 10**steps / unit if self.Cs is None else self.Cs, default / unit
 
 
 @dataclass(frozen=True)
