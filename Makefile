@@ -2,14 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench browser
+# One thread for each worker: BLAS threads that outnumber the cores slow everything.
+PYTEST = OMP_NUM_THREADS=1 $(1)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-oldest lint bench browser
 
 demo: .venv/core
 	$(BIN)/rarefit demo
 
-# One thread for each worker: BLAS threads that outnumber the cores slow everything.
 test: .venv/dev browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(call PYTEST,$(BIN))
+
+# The same tests, with each dependency at its lower bound in pyproject.toml.
+test-oldest: browser
+	$(PYTHON) -m venv .venv-oldest
+	sed -nE 's/^ +"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' pyproject.toml > .venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/bounds.txt --editable '.[images,cluster,dev]'
+	$(call PYTEST,.venv-oldest/bin)
 
 lint: .venv/dev
 	$(BIN)/ruff check src tests benchmarks examples
@@ -20,11 +29,11 @@ lint: .venv/dev
 bench: .venv/bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
-# The report's tests need Chromium: the system's, or Debian's package, or Playwright's own download.
-browser: .venv/dev
+# The report's tests need `chromium` on PATH. Only root can install Debian's package.
+browser:
 	@command -v chromium >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
-		|| $(BIN)/playwright install chromium
+		|| echo "Chromium is not installed, so the browser tests will be skipped."
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
