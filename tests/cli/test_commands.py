@@ -96,6 +96,14 @@ def test_a_model_trained_without_a_header_reads_new_rows_that_way(cli):
     assert "200 rows" in cli("predict run bare.csv --out risks.csv").out
 
 
+def test_odds_ratios_are_shown_only_where_they_have_intervals(cli):
+    shown = cli("train sheet.csv --labels y --penalty none --out run").out
+    line = next(line for line in shown.splitlines() if line.startswith("y: a "))
+    saved = pd.read_csv("run/effects.csv").set_index("term").loc["a", ["odds_ratio", "low", "high"]]
+    assert [float(number) for number in line.split()[2:]] == pytest.approx(saved.tolist(), rel=1e-3)
+    assert "Odds ratios (" not in cli("train sheet.csv --labels y --out ridge").out
+
+
 def test_demo_and_audit(cli):
     assert "diagnosis" in cli("demo --out demo").out
     assert pd.read_csv("demo/metrics.csv").set_index("metric")["value"]["auroc"] > 0.98
@@ -112,6 +120,8 @@ def test_demo_and_audit(cli):
         ("train sheet.csv --labels y --out sheet.csv/run", "is a file"),
         ("train sheet.csv --labels y --out . --force", "working folder"),
         ("predict sheet.csv sheet.csv --out risks.csv", "no rarefit model"),
+        ("predict run sheet.csv --out risks.xlsx", "writes a .csv file"),
+        ("embed . --out vectors.csv", "writes a .parquet file"),
         ("evaluate sheet.csv --labels y", "--scores"),
     ],
 )

@@ -132,9 +132,10 @@ def predict(
     """Write risks and flags, or classes, for new rows or images."""
     from rarefit.cli.terminal import say, show_notes, watching
     from rarefit.workflow.model import load, model_file
-    from rarefit.workflow.output import check_file, new_file
+    from rarefit.workflow.output import check_file, check_suffix, new_file
     from rarefit.workflow.safe_csv import write_csv
 
+    check_suffix(out, ".csv")
     check_file(out, force, inputs=[data, model_file(model), embeddings])
     trained = load(model).restated(prevalence)
     given = _given(context, but={"model", "prevalence", "out", "force"})

@@ -14,6 +14,8 @@ from rarefit.workflow.run import Run
 
 _TITLES = {"cv": "Cross-validated results (95% intervals)", "test": "Test results (95% intervals)"}
 _METRICS = {"average_precision": "AP", "observed_over_expected": "O/E", "sensitivity": "Sens", "ppv": "PPV"}
+_LEGEND = "AP: average precision. O/E: observed/expected, ideally 1. Sens: sensitivity."
+_MANY_EFFECTS = 40
 _COMPARED = {
     "learners": "Learners",
     "error": "Error",
@@ -26,6 +28,8 @@ _COMPARED = {
 def show_results(run: Run) -> None:
     if "labels" in run.tables and not run.measured:
         _show_labels(run.labels)
+    if "effects" in run.tables:
+        _show_odds_ratios(run.effects)
     for split, measured in run.measured.items():
         _show_metrics(_TITLES[split], measured)
         if measured.confusion is not None:
@@ -35,6 +39,7 @@ def show_results(run: Run) -> None:
         if len(measured.subgroups):
             _show_subgroups(measured.subgroups)
     for measured in list(run.measured.values())[:1]:
+        say(_LEGEND, "dim")
         if measured.confusion is None:
             _show_thresholds(measured.counts)
     say("")
@@ -47,6 +52,19 @@ def _show_labels(labels: pd.DataFrame) -> None:
         for label, *counts, share, w_pos, w_neg in labels.itertuples(index=False)
     )
     _show("Labels", header, rows)
+
+
+def _show_odds_ratios(effects: pd.DataFrame) -> None:
+    """Only those with intervals, which is to say those of a model fitted for their sake."""
+    ratios = effects[effects["term"] != "(intercept)"].dropna(subset=["odds_ratio", "low"])
+    rows = [
+        [f"{row.label}: {row.term}", *(f"{value:#.4g}" for value in (row.odds_ratio, row.low, row.high))]
+        for row in ratios.head(_MANY_EFFECTS).itertuples()
+    ]
+    if rows:
+        _show("Odds ratios (95% intervals)", ["Term", "Odds ratio", "Low", "High"], rows)
+    if len(ratios) > len(rows):
+        say(f"... and {len(ratios) - len(rows):,} more in effects.csv.")
 
 
 def _show_metrics(title: str, measured: Measured) -> None:
@@ -84,7 +102,7 @@ def _show_thresholds(counts: pd.DataFrame) -> None:
     rows = [
         [
             row.label,
-            f"{row.threshold:.3g}",
+            f"{row.threshold:.{3 if row.threshold < 0.99 else 6}g}",
             _number(row.flagged_share, ".1%"),
             _number(row.implied_cost, ",.1f"),
         ]

@@ -6,7 +6,7 @@ from rarefit.images import open_source
 from rarefit.images.parquet import write_embeddings
 from rarefit.notes import Note
 from rarefit.progress import Progress, Say, quiet, silent
-from rarefit.workflow.output import check_file, new_file
+from rarefit.workflow.output import check_file, check_suffix, new_file
 
 
 def embed(
@@ -22,6 +22,7 @@ def embed(
     say: Say = quiet,
 ) -> list[Note]:
     """Write a vector for every image below `folder`, with its path from there as its id."""
+    check_suffix(out, ".parquet")
     check_file(out, force)
     source = open_source(
         folder, backbone=backbone, device=device, skip_bad=skip_bad_images, scheduler=scheduler

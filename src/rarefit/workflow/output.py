@@ -17,6 +17,7 @@ from rarefit.errors import RarefitError
 MANIFEST = ".rarefit"
 """Lists the files of an output folder, so that --force can tell them from the user's own."""
 
+_FORMATS = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".gz", ".zip"}
 _FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db"}
 
 
@@ -46,6 +47,12 @@ def check_folder(out: str | Path, force: bool = False) -> None:
             raise RarefitError(f"{out} holds an earlier run. Give --out a new folder, or add --force.")
 
 
+def check_suffix(out: str | Path, suffix: str) -> None:
+    """Refuse a name that promises another format, since no program would open the file."""
+    if Path(out).suffix.lower() in _FORMATS - {suffix}:
+        raise RarefitError(f"{out}: this command writes a {suffix} file. Give --out a name that ends so.")
+
+
 def check_file(out: str | Path, force: bool = False, inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuse a file that cannot be written. Call it before long work; `new_file` checks again."""
     file = Path(out).expanduser()
@@ -55,7 +62,8 @@ def check_file(out: str | Path, force: bool = False, inputs: Iterable[str | Path
             return
         if not file.is_file():
             raise RarefitError(f"{out} is a folder or a device. Give --out the name of a new file.")
-        if any(Path(source).samefile(file) for source in inputs if source and Path(source).exists()):
+        sources = (Path(source).expanduser() for source in inputs if source)
+        if any(source.exists() and source.samefile(file) for source in sources):
             raise RarefitError(
                 f"{out} is an input of this command, so it is never replaced. Choose another --out."
             )
