@@ -15,7 +15,7 @@ def make_backbone(tmp_path_factory):
     import torch
     import transformers
 
-    def make(kind="Dinov2", seed=0):
+    def make(kind="Dinov2", seed=0, **more):
         settings = {
             "hidden_size": 16,
             "num_hidden_layers": 1,
@@ -27,7 +27,7 @@ def make_backbone(tmp_path_factory):
             settings = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}
         folder = tmp_path_factory.mktemp(kind)
         torch.manual_seed(seed)
-        config = getattr(transformers, f"{kind}Config")(**settings)
+        config = getattr(transformers, f"{kind}Config")(**settings, **more)
         transformers.AutoModel.from_config(config).save_pretrained(folder)
         preprocessor = {"size": 32, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
         (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))

@@ -150,6 +150,19 @@ def test_a_backbone_with_missing_weights_is_refused(folder, backbone, make_backb
         join_all(folder, backbone=mixed)
 
 
+def test_a_backbone_that_takes_other_input_is_refused(folder, make_backbone):
+    with pytest.raises(RarefitError, match="no patch vectors"):
+        join_all(folder, backbone=make_backbone(num_channels=1))
+
+
+def test_a_backbones_own_pixel_scale_is_followed(folder, backbone, tmp_path):
+    restated = shutil.copytree(backbone, tmp_path / "restated")
+    settings = {"size": 32, "do_rescale": False, "image_mean": 127.5, "image_std": 63.75}
+    (restated / "preprocessor_config.json").write_text(json.dumps(settings))
+    recipe = join_all(folder, backbone=restated).provenance.recipe
+    assert (recipe.mean, recipe.std) == ((0.5,) * 3, (0.25,) * 3)
+
+
 def test_an_unknown_device_is_explained(folder, backbone):
     with pytest.raises(RarefitError, match="--device cpu"):
         join_all(folder, backbone=backbone, device="cuda:99")

@@ -89,4 +89,4 @@ open_source(images=".")
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "(2, 6)\n"
-    assert 'pip install "rarefit[images]"' in result.stderr
+    assert 'pip install ".[images]"' in result.stderr

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
 
@@ -41,21 +42,28 @@ def read_recipe(backbone: str, precision: Precision, revision: str | None = None
     local = Path(backbone).is_dir()
     try:
         settings = json.loads((folder / _PREPROCESSOR).read_bytes())
-        normalised = settings.get("do_normalize", True)
+        mean, std = _normalisation(settings)
         return Recipe(
             backbone=str(folder.resolve()) if local else backbone,
             revision=None if local else folder.name,
             checksum=_checksum(folder),
             size=_input_size(settings),
-            mean=settings["image_mean"] if normalised else (0, 0, 0),
-            std=settings["image_std"] if normalised else (1, 1, 1),
+            mean=mean,
+            std=std,
             precision=precision,
         )
-    except (OSError, KeyError, ValueError) as error:
+    except (OSError, KeyError, TypeError, ValueError) as error:
         raise RarefitError(
-            f"{backbone} cannot serve as a backbone ({error}). It must be an image model saved by "
-            f"transformers, with {_CONFIG}, {_PREPROCESSOR} and model.safetensors."
+            f"{backbone} cannot serve as a backbone ({first_line(error)}). It must be an image model "
+            f"saved by transformers, with {_CONFIG}, {_PREPROCESSOR} and model.safetensors."
         ) from error
+
+
+def _normalisation(settings: dict[str, Any]) -> list[Any]:
+    """Each channel's mean and standard deviation, restated for pixels from 0 to 1."""
+    white = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1)
+    stated = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize", True) else (0, 1)
+    return [(np.broadcast_to(values, 3) / white).tolist() for values in stated]
 
 
 def _input_size(settings: dict[str, Any]) -> int:

@@ -16,7 +16,7 @@ register_codecs()
 def open_dicom(data: bytes) -> Dataset:
     """Parse the file, and find the faults that show without decoding."""
     header = dcmread(BytesIO(data))
-    if "PixelData" not in header:
+    if not all(name in header for name in ("PixelData", "Rows", "Columns")):
         raise BadImage("is incomplete, or a DICOM file that holds no image")
     check_shape(header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))
     compressed = header.file_meta.TransferSyntaxUID.is_compressed

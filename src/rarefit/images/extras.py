@@ -13,6 +13,6 @@ _MODULES = {
 def require_extra(extra: str) -> None:
     if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
         raise RarefitError(
-            f"This needs the `{extra}` extra, and {missing[0]} is not installed. "
-            f'Install it with: pip install "rarefit[{extra}]"'
+            f"This needs the extra rarefit[{extra}], and {missing[0]} is not installed. "
+            f'In your clone of rarefit, run: pip install ".[{extra}]"'
         )

@@ -47,6 +47,13 @@ class Network:
         self.model = _pretrained(recipe).to(self.device, memory_format=torch.channels_last)
         if self.reduced:
             _reduce_precision(self.model, self.device)
+        try:
+            self.patches(Image.new("L", (recipe.size, recipe.size)))
+        except Exception as error:  # transformers also loads models that take other input or give no patches.
+            raise RarefitError(
+                f"{recipe.backbone} cannot serve as a backbone: it makes no patch vectors of a colour "
+                f"image ({first_line(error)}). Choose another --backbone."
+            ) from error
 
     def vectors(self, images: Sequence[Image.Image]) -> np.ndarray:
         """Shape (images, dimension), float32."""
@@ -57,10 +64,8 @@ class Network:
         return self._patches([image])[0].cpu().numpy()
 
     def _patches(self, images: Sequence[Image.Image]) -> torch.Tensor:
-        pixels = torch.from_numpy(np.stack([np.asarray(image.convert("RGB")) for image in images])).to(
-            self.device
-        )
-        inputs = ((pixels / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
+        pixels = torch.from_numpy(np.stack([np.asarray(image.convert("RGB")) for image in images]))
+        inputs = ((pixels.to(self.device) / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
         with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self.reduced):
             hidden = self.model(pixel_values=inputs).last_hidden_state.float()
         if hidden.ndim == 4:  # A convolutional network: (images, dimension, rows, columns).
