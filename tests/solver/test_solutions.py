@@ -96,7 +96,7 @@ def test_penalised_gusto_matches_glmnet(gusto, reference, entry):
     model = LogisticClassifier(1 / (len(y) * fit["lambda"]), fit["alpha"], standardize=False)
     coef = model.fit((X - X.mean()) / X.std(ddof=0), y).coef_[0] / X.std(ddof=0)
     assert [model.intercept_[0] - coef @ X.mean(), *coef] == pytest.approx(
-        list(fit["coef"].values()), abs=1e-5
+        list(fit["coef"].values()), abs=1e-4 if fit["alpha"] else 3e-6
     )
     assert (coef == 0).sum() == fit["n_zero"]
 

@@ -81,7 +81,8 @@ class Solver:
         sampling error, unless they have no penalty: those are read as odds ratios."""
         if self.design.dtype == np.float32:
             return 5e-7
-        return float(np.clip((self.design.entries / 1e9) ** 3, 1e-22, 1e-15 if np.isinf(C).any() else 1e-7))
+        cells = self.design.entries * np.sqrt(len(self.design.outcomes.signs))
+        return float(np.clip((cells / 1e9) ** 3, 1e-22, 1e-15 if np.isinf(C).any() else 1e-7))
 
 
 def _rule_for(l1_ratio: float) -> Any:

@@ -51,8 +51,8 @@ def validate_labels(
                 choices = round_.decide(allowed)
                 risks[name][rows], cuts[name][number] = round_.test(choices), [c.threshold for c in choices]
             progress("Validating", number + 1, len(plan.train))
-        final = _Round(study, len(plan.test))
-        model, weighting = final.models(final.decide(search.weightings)), final.weighting()
+        round_ = _Round(study, len(plan.test))
+        model, weighting = round_.models(round_.decide(search.weightings)), round_.weighting()
         progress("Validating", len(plan.train), len(plan.train))
     held_out = {
         name: HeldOut(risks[name], cuts[name][fold], sum(study.seconds[weighted] for weighted in allowed))
@@ -197,7 +197,7 @@ class _Round:
 
     def _held_out(self, candidate: Candidate) -> NDArray:
         if candidate not in self._logits:
-            self._logits[candidate] = self._study.fits(candidate).held_out(self._number)[1].T.copy()
+            self._logits[candidate] = self._study.fits(candidate).held_out(self._number)[1].T
         return self._logits[candidate]
 
     def _calibrated(self, label: int, candidate: Candidate, known: NDArray, y: NDArray) -> NDArray:

@@ -203,6 +203,13 @@ def _borrowed(grid: NDArray, best: NDArray, default: float) -> NDArray:
 
 
 def _joined(splits: list[list[tuple[NDArray, NDArray]]]) -> tuple[NDArray, NDArray]:
-    rows, values = map(np.concatenate, zip(*(block for blocks in splits for block in blocks), strict=True))
+    """The blocks' rows in order, with their values stored column by column."""
+    blocks = [block for split in splits for block in split]
+    rows = np.concatenate([rows for rows, _ in blocks])
     order = np.argsort(rows, kind="stable")
-    return rows[order], values.take(order, axis=0)
+    place = np.empty_like(order)
+    place[order] = np.arange(len(rows))
+    joined, start = np.empty((len(rows), blocks[0][1].shape[1]), blocks[0][1].dtype, order="F"), 0
+    for _, values in blocks:
+        joined[place[start : (start := start + len(values))]] = values
+    return rows[order], joined
