@@ -46,10 +46,11 @@ def test_a_clean_sheet_raises_no_alarm(seed, ignore):
         lambda y, noise: noise - y,
         lambda y, noise: np.where(y * noise > 0.7, "morgue", "ward"),
         lambda y, noise: np.where(y, 3, (noise * 3).astype(int) * 2),
+        lambda y, noise: (y * noise > 0.7).astype(int),
         lambda y, noise: np.where(y * noise > 0.5, noise, np.nan),
         lambda y, noise: np.where(y, np.nan, noise),
     ],
-    ids=["copy", "noisy opposite", "measurement", "level", "numbered level", "filled in", "empty"],
+    ids=["copy", "noisy opposite", "measurement", "level", "numbered level", "flag", "filled in", "empty"],
 )
 def test_a_column_that_gives_the_outcome_away(leak):
     frame = clean_frame()
@@ -73,6 +74,13 @@ def test_duplicates_share_a_fold_and_conflicts_are_named():
     assert [check for check, _ in warnings(checked(frame, [copies]).notes)] == ["shared_rows"]
 
 
+def test_visits_with_unchanged_features_are_no_duplicates():
+    frame = clean_frame().assign(weight=np.random.default_rng(1).normal(size=1_000), patient=range(1_000))
+    twice = pd.concat([frame, frame])
+    assert warnings(checked(twice.assign(visit_id=range(2_000))).notes) == []
+    assert warnings(checked(twice).notes) == [("duplicate_rows", "the DataFrame")]
+
+
 def test_a_repeated_image_shares_a_fold():
     study = checked(clean_frame().assign(image=[f"{i % 999}.png" for i in range(1_000)]))
     assert study.training.groups[999] == study.training.groups[0]
@@ -81,5 +89,8 @@ def test_a_repeated_image_shares_a_fold():
 def test_rileys_criteria():
     # At prevalence 0.5 the largest R² is 0.75, and 20 / (-0.1 ln(1 - 0.1125 / 0.9)) is 1497.8.
     assert patients_needed(0.5, 20) == 1_498
+    # The example in pmsampsize's manual: R² 0.288 of a possible 0.6033 needs 623, and the overall risk 221.
+    assert patients_needed(0.174, 24, explained=0.288 / 0.6033) == 623
+    assert patients_needed(0.174, 1) == 221
     assert patients_needed(0.5, 1) == 385  # 1.96² x 0.25 / 0.05²
     assert warnings(check_sample_size(checked(clean_frame()), 100)) == [("sample_size", "y")]

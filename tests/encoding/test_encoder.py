@@ -26,6 +26,17 @@ def test_numbers_are_scaled_and_filled_and_zero_one_is_left_alone():
     np.testing.assert_allclose(encoded.matrix, expected)
 
 
+def test_a_missing_column_does_not_borrow_one_of_like_spelling():
+    encoder, _ = fit("number number", {"x1_1": [1, 2, 4], "x_11": [5, 3, 4]})
+    with pytest.raises(RarefitError, match="lacks the column 'x_11'"):
+        encoder.transform(sheet_of(x1_1=[1]))
+
+
+def test_a_dash_beside_yes_and_no_is_not_no():
+    encoder, _ = fit("category", {"smoker": ["yes", "no", "-"] * 2})
+    assert encoder.columns[0].levels == ("-", "no", "yes")
+
+
 def test_levels():
     therapy = {"therapy": ["Oral", "oral ", "None", "None", "?", None, "Oral", "odd", "odder"]}
     encoder, encoded = fit("category", therapy)

@@ -22,6 +22,9 @@ def study_of(values, **options):
         (["'1'", "'1'", "'-1'"], {}, [1, 1, 0]),
         (["cat", "cat", "dog"], {}, [0, 0, 1]),
         (["M", "F", "F", "M", "M", "M"], {}, [0, 1, 1, 0, 0, 0]),
+        (["1", "0", "-", "."], {}, [1, 0, NAN, NAN]),
+        (["+", "+", "-"], {}, [1, 1, 0]),
+        (["P", "P", "N"], {}, [1, 1, 0]),
         ([0, 0, 0], {}, [0, 0, 0]),
         ([1, 2, 2], {"positive": 2}, [0, 1, 1]),
         ([1, 0, 0], {"positive": 0}, [0, 1, 1]),
@@ -50,6 +53,7 @@ def test_binary_labels(values, options, expected):
         ([1, NAN, NAN, NAN], {}, "25.0% with --blank negative, 100.0% with --blank unknown"),
         ([1, 0, -1, NAN, NAN], {}, "25.0% with --blank negative, 50.0% with --blank unknown"),
         (["yes", "no"] * 5 + ["yse"], {}, "row 11, column 'y': 'yse'"),
+        (["Mass|Nodule", "Mass", None], {}, "1 of 3 cases are blank.*--blank negative"),
         (np.linspace(0, 1, 50), {}, "a measurement"),
         (["a", "b", "c"], {"class_order": ["a", "b"]}, "each class"),
     ],
@@ -77,6 +81,7 @@ def test_lists_of_findings(both, mass, neither):
 def test_commas_part_findings_only_where_the_parts_stand_alone():
     assert study_of(["Mass, Nodule", "Mass", "Nodule"]).scheme.task == "multilabel"
     assert study_of(["Mass, Left", "Mass", "Nodule"]).scheme.task == "multiclass"
+    assert study_of(["Carcinoma; NOS", "Mass", "Nodule"]).scheme.task == "multiclass"
 
 
 def test_long_sheet():
@@ -87,9 +92,37 @@ def test_long_sheet():
     assert list(study.features) == ["age"]
 
 
+def test_conflicting_duplicates_are_not_a_long_sheet():
+    frame = pd.DataFrame({"id": [*range(9), 0, 1, 2], "y": list("abcabcabcbca")})
+    assert read_study(frame, SheetOptions(labels="y")).scheme.task == "multiclass"
+    frame.loc[8, "y"] = "No Finding"
+    assert read_study(frame, SheetOptions(labels="y")).scheme.task == "multilabel"
+
+
+def test_a_long_sheet_is_gathered_by_its_finest_id():
+    frame = pd.DataFrame({"site_id": [1, 1, 1], "case_id": [5, 6, 6], "y": ["P", "P", "Q"]})
+    assert read_study(frame, SheetOptions(labels="y", long=True)).id_column == "case_id"
+
+
+def test_bands_are_classes_and_not_lists():
+    assert study_of(pd.cut([1, 7, 12], [0, 5, 10, 15])).scheme.names == ("(0, 5]", "(5, 10]", "(10, 15]")
+
+
+def test_labels_are_read_from_a_sheet_in_another_layout():
+    listed = pd.DataFrame({"found": ["Mass|Free Air", "Mass", "No Finding"]})
+    columns = pd.DataFrame({"Free_Air": [1, 0, 0], "Mass": ["yes", "yes", "no"]})
+    for first, labels, second in ((listed, "found", columns), (columns, "*", listed)):
+        study = read_study(first, SheetOptions(labels=labels), [second])
+        evaluated = read_study(second, SheetOptions(), scheme=study.scheme)
+        assert study.test.targets.tolist() == evaluated.cases.targets.tolist() == [[1, 1], [0, 1], [0, 0]]
+    some = read_study(columns[["Mass"]], SheetOptions(), scheme=study_of(listed["found"]).scheme)
+    assert (some.scheme.names, some.notes[0].check) == (("Mass",), "not_evaluated")
+
+
 def test_classes_keep_their_type_and_order():
     numeric = study_of([10, 2, 1]).scheme
     assert (numeric.values, numeric.ordered) == ((1, 2, 10), True)
+    assert repr(study_of(pd.array([3, 2, 1, None], "Int64")).scheme.values) == "(1, 2, 3)"
     assert study_of(["10", "2", "1"]).scheme.values == ("1", "2", "10")
     assert not study_of(["low", "high", "mid"]).scheme.ordered
     study = study_of(["low", "high", "mid"], class_order="low,mid,high")

@@ -8,6 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from rarefit.encoding import Encoder
 from rarefit.errors import RarefitError
 from rarefit.sheets import limits, read_sheet
 
@@ -113,6 +114,31 @@ def test_data_is_never_taken_for_a_header(tmp_path, text):
         read_sheet(write(tmp_path, text))
     sheet = read_sheet(write(tmp_path, text), header=False)
     assert (sheet.n_rows, sheet.names[:2]) == (2, ["column_1", "column_2"])
+
+
+@pytest.mark.parametrize(
+    "text", ["age,surgery\n60,Partial\n70,Total\n", "surgery,age\nPartial,60\nTotal,70\n"]
+)
+def test_total_can_be_a_level(tmp_path, text):
+    assert read_sheet(write(tmp_path, text)).n_rows == 2
+
+
+def test_a_number_in_a_workbook_ignores_the_decimal_mark_of_training(tmp_path):
+    encoder, _ = Encoder.fit(read_sheet(write(tmp_path, CONTINENTAL)), {"dose": "number"})
+    pd.DataFrame({"dose": [1.234]}).to_excel(tmp_path / "one.xlsx", index=False)
+    assert encoder.columns[0].read(read_sheet(tmp_path / "one.xlsx")["dose"]).tolist() == [1.234]
+
+
+def test_codes_with_points_do_not_make_a_decimal_comma_thousands(tmp_path):
+    sheet = read_sheet(write(tmp_path, "dx1;dx2;crp;density\n250.01;428.1;1,5;1,234\n"))
+    assert sheet["density"].numbers.ambiguous == "1,234"
+
+
+def test_typed_cells_keep_their_meaning():
+    stay = pd.to_timedelta([36, None], "h")
+    sheet = read_sheet(pd.DataFrame({"id": pd.array([2**60 + 1, None], "Int64"), "stay": stay}))
+    assert sheet["id"].as_given().tolist() == [2**60 + 1, None]
+    np.testing.assert_array_equal(sheet["stay"].numbers.values, [1.5, np.nan])
 
 
 @pytest.mark.parametrize("header", ["0,1,2", "2019,2021,y"])

@@ -33,6 +33,14 @@ def study_of(frame, tests=(), **options):
         ("vessels", np.resize(["None", "1", "2"], N), "category"),
         ("ticked", np.resize(["x", None], N), "category"),
         ("date", ROW % 7, "number"),
+        ("copy_number", SCATTERED, "number"),
+        ("panel", np.resize(["Marker 12", "Marker 15"], N), "category"),
+        ("asked", pd.array(np.resize([True, False, None], N), "boolean"), "category"),
+        ("hb", ["l2.5", *(ROW[1:] / 4).astype(str)], "number"),
+        ("ref", [f"{i:06}" for i in SCATTERED], "identifier"),
+        ("policy_no", SCATTERED + 500_000, "identifier"),
+        ("encounterid", SCATTERED, "identifier"),
+        ("admitted", 20240101 + ROW % 28, "date"),
         ("visitId", SCATTERED, "identifier"),
         ("Unnamed: 0", SCATTERED, "identifier"),
         ("counter", ROW[::-1] + 500, "identifier"),
@@ -71,6 +79,17 @@ def test_group_none_still_keeps_the_id_out_of_the_features():
     assert list(study.features) == ["x"]
 
 
+def test_a_name_beside_the_patient_id_is_no_feature():
+    frame = frame_of(
+        patient_id=ROW // 4, surname=[f"Smith{i // 4}x" for i in ROW], arm=np.resize(["a", "b"], N)
+    )
+    assert list(study_of(frame).features) == ["x", "arm"]
+
+
+def test_a_trial_number_is_not_the_patient_where_patients_are_named():
+    assert study_of(frame_of(patient_id=SCATTERED, study_id=ROW // 2)).group_column is None
+
+
 def test_rows_without_a_patient_are_not_one_patient():
     assert study_of(frame_of(patient_id=np.where(ROW < 10, np.nan, ROW // 2))).training.n_patients == 35
 
@@ -92,6 +111,14 @@ def test_test_patients_leave_training_however_their_ids_are_saved():
     (note,) = (note for note in study.notes if note.severity == "warning")
     assert note.message.startswith("10 shared patients")
     assert "'50'" in note.message and "'50'" not in note.shareable
+
+
+def test_shared_images_are_found_under_another_heading():
+    study = study_of(
+        frame_of(image=[f"{i}.png" for i in ROW]), [frame_of(file=[f"{i}.png" for i in ROW + 50])]
+    )
+    np.testing.assert_array_equal(study.used, ROW < 50)
+    assert study.keys(study.test)["image"][0] == "50.png"
 
 
 def test_row_numbers_that_start_again_are_not_shared_cases():

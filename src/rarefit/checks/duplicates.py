@@ -31,8 +31,16 @@ def check_duplicates(study: Study) -> Study:
         [study.test.sheet] if study.test and all(name in study.test.sheet for name in study.features) else []
     )
     ours, theirs = np.split(_copies([sheet, *tests], study.features), [sheet.n_rows])
-    study = _tie(study, ours, "every feature", NEGLIGIBLE)
+    study = _tie(study, _without_visits(ours, study), "every feature", NEGLIGIBLE)
     return study.noting(_copies_in_test(tests[0], theirs, ours)) if tests else study
+
+
+def _without_visits(copies: np.ndarray, study: Study) -> np.ndarray:
+    """Equal rows of one patient, each with an id of its own, are visits at which nothing had changed."""
+    patients = study.training.patient_codes
+    if patients is None or not study.id_column or study.id_is_patient:
+        return copies
+    return np.where(pd.Series(patients).groupby(copies).transform("nunique") > 1, copies, -1)
 
 
 def _copies(sheets: Sequence[Sheet], features: Mapping[str, Kind]) -> np.ndarray:
@@ -86,14 +94,15 @@ def _tie(study: Study, keys: np.ndarray, what: str, negligible: float) -> Study:
         return study
     cases, twins = study.training, first[key[rows]]
     matters = len(rows) > negligible * len(cases)
-    action = "each is in the same fold as its twin" if matters else "so few cannot change the results"
+    action = (
+        "each is in the same fold as the row it repeats" if matters else "so few cannot change the results"
+    )
     finding = f"{what} repeats that of an earlier row. All were kept; {action}"
     notes = [_note("duplicate_rows", matters, cases, rows, twins, f": {finding}")]
     targets = cases.indicators(len(study.scheme.names))
     if (conflict := (np.abs(targets[rows] - targets[twins]) > 0).any(axis=1)).any():
-        finding = (
-            " with conflicting labels: twins are labelled differently. Both were kept; check which is right"
-        )
+        finding = " with conflicting labels. Both rows of each pair were kept; check which is right"
+        finding += ", or pass --long if each row is one finding of a case" * (cases.targets.ndim == 1)
         notes.append(_note("conflicting_labels", matters, cases, rows[conflict], twins[conflict], finding))
     return study.noting(notes).tie(keys) if matters else study.noting(notes)
 

@@ -124,7 +124,7 @@ def _level_clues(levels: Levels, labels: _Labels, named: bool, quote: bool = Tru
     """Levels in which a label is nearly always positive, or never, beyond chance.
 
     At the ends of a numeric score that is to be expected, so a level that is not `named` must also hold
-    much of the label.
+    much of the label, or stand out from every other level.
     """
     codes, n_levels = levels.codes + 1, len(levels.names) + 1
     positives = labels.totals(labels.positive, codes, n_levels)
@@ -138,7 +138,11 @@ def _level_clues(levels: Levels, labels: _Labels, named: bool, quote: bool = Tru
     if labels.classes:
         always, never = always & (covered >= NEARLY_ALL), never & False
     elif not named:
-        always, never = always & (covered >= 0.5), never & (rows >= 0.9 * (rows.sum(axis=0) - total))
+        abrupt = (always | (2 * positives <= rows)).all(axis=0)
+        always, never = (
+            always & ((covered >= 0.5) | abrupt),
+            never & (rows >= 0.9 * (rows.sum(axis=0) - total)),
+        )
     for found in (always, never):
         if found.any():
             level, label = np.unravel_index(np.argmax(rows * found), found.shape)

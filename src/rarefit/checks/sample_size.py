@@ -19,10 +19,10 @@ SHRINKAGE = 0.9
 MARGIN = 0.05
 
 
-def patients_needed(prevalence: float, n_parameters: int) -> int:
+def patients_needed(prevalence: float, n_parameters: int, explained: float = EXPLAINED) -> int:
     """Enough that effects need shrinking by under 10%, and the overall risk is known to within 0.05."""
     log_likelihood = prevalence * math.log(prevalence) + (1 - prevalence) * math.log1p(-prevalence)
-    r_squared = EXPLAINED * -math.expm1(2 * log_likelihood)
+    r_squared = explained * -math.expm1(2 * log_likelihood)
     # Their third criterion, on the optimism of R², is met whenever this one is at 15% explained.
     for_shrinkage = n_parameters / ((SHRINKAGE - 1) * math.log1p(-r_squared / SHRINKAGE))
     for_overall_risk = (1.96 / MARGIN) ** 2 * prevalence * (1 - prevalence)
@@ -51,8 +51,8 @@ def _shortfall(labels: pd.DataFrame, n_parameters: int) -> str:
     first, others = labels.iloc[0], labels["label"].iloc[1:]
     return (
         f"Too few positives for {counted(n_parameters, 'parameter')}: {first.label!r} has "
-        f"{first.positive_patients:,} among {first.patients:,} patients, where Riley's criteria ask for "
-        f"{math.ceil(first.needed * first.prevalence):,} among {first.needed:,}. "
+        f"{counted(first.positive_patients, 'positive patient')} among {first.patients:,}. At its "
+        f"prevalence, {first.prevalence:.2%}, Riley's criteria ask for {first.needed:,} patients. "
         + (f"Also short: {quoted(others)}. " if len(others) else "")
         + "Nothing was left out: expect unstable effects, and trust only held-out results."
     )

@@ -55,10 +55,14 @@ class Column:
             np.flatnonzero(self.cells.is_valid())[:_HEAD] if self.cells.null_count else np.arange(_HEAD)
         )
 
+    def row_of(self, text: str) -> int:
+        """The position of the first cell that holds `text`; that of the first empty cell for other text."""
+        code = self.text.names.index(text) if text in self.text.names else -1
+        return int(np.argmax(self.text.codes == code))
+
     def place(self, text: str) -> str:
         """The file, row and column of the first cell that holds `text`, to begin a message."""
-        row = np.argmax(self.text.codes == self.text.names.index(text)) if text in self.text.names else 0
-        return f"{self.origin.source}, row {self.origin.rows[row]}, column {self.name!r}"
+        return f"{self.origin.source}, row {self.origin.rows[self.row_of(text)]}, column {self.name!r}"
 
     @property
     def is_text(self) -> bool:
@@ -90,6 +94,8 @@ class Column:
 
     def as_given(self) -> np.ndarray:
         """For writing back: text stays text, and a typed source's numbers stay numbers."""
+        if pa.types.is_integer(self.cells.type) and self.cells.null_count:
+            return np.array(self.cells.to_pylist(), object)  # As floats, long ids would lose digits.
         return self.strings() if self.is_text else self.cells.to_numpy(zero_copy_only=False)
 
     def _plain_numbers(self) -> np.ndarray | None:

@@ -89,7 +89,9 @@ class Encoder(Stored):
 
     def transform(self, sheet: Mapping[str, Column]) -> Encoded:
         """Columns are found by name, and read as they were in training whatever their cells look like now."""
-        absent = [column.name for column in self.columns if column.name not in sheet]
+        # A loose spelling must not borrow a column that is another feature's: `x_11` is not `x1_1`.
+        names = dict.fromkeys(column.name for column in self.columns)
+        absent = [name for name in names if name not in sheet or name != sheet[name].name in names]
         if absent:
             source = next(iter(sheet.values())).origin.source
             raise RarefitError(

@@ -49,10 +49,13 @@ class Numbers:
 
 
 def decimal_mark(cells: Iterable[str]) -> Mark | None:
-    """The mark that most cells show beyond doubt: `12,5` does, `1,234` does not."""
+    """The mark that the cells show beyond doubt: `12,5` does, `1,234` does not.
+
+    Codes such as `250.01` keep their point in every country, so points do not outvote commas.
+    """
     parts = (_parts(cell) for cell in cells if "," in cell or "." in cell)
     votes = Counter(_shown_mark(part["digits"]) for part in parts if part)
-    return "," if votes[","] > votes["."] else "." if votes["."] else None
+    return "," if votes[","] > votes["."] else "." if votes["."] and not votes[","] else None
 
 
 def is_number(cell: str) -> bool:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 # "None" is absent on purpose: in clinical tables it is an answer.
 MISSING = frozenset(
-    {"?", "na", "n/a", "nan", "null", "<na>", "nat", "\\n"}
+    {"?", ".", "na", "n/a", "nan", "null", "<na>", "nat", "\\n"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 YES = frozenset({"1", "yes", "y", "true", "t", "positive", "pos", "present", "+", "是", "阳性", "ja", "oui"})
@@ -27,9 +27,14 @@ def fold(text: str) -> str:
 def meanings(names: Iterable[str]) -> list[str]:
     """The folded names; `1` and `0` where every one says yes or no. Beside `M`, an `F` is not false."""
     words = [fold(name) for name in names]
-    if all(word in YES or word in NO for word in words):
+    if all(word in YES or word in NO for word in words) and not dash_is_a_gap(words):
         return ["1" if word in YES else "0" for word in words]
     return words
+
+
+def dash_is_a_gap(words: Sequence[str]) -> bool:
+    """Beside `+` a dash says no. Where another word says that, it marks a cell that nobody could fill."""
+    return "-" in words and "+" not in words and any(word in NO and word != "-" for word in words)
 
 
 def match(names: Sequence[str], known: Sequence[str]) -> list[int]:

@@ -9,7 +9,7 @@ from rarefit.encoding import Column, Levels
 from rarefit.encoding.spelling import NO, YES, fold, match, meanings, quoted
 from rarefit.encoding.terms import Stored
 from rarefit.errors import RarefitError
-from rarefit.sheets.classes import UNKNOWN_WORDS, label_values
+from rarefit.sheets.classes import UNKNOWN_WORDS, known_values, label_values
 
 POSITIVE, NEGATIVE, UNCERTAIN, BLANK, UNKNOWN = range(5)
 
@@ -32,7 +32,7 @@ class Answers(Stored):
     def read(self, column: Column) -> np.ndarray:
         """Each row's answer: POSITIVE, NEGATIVE, UNCERTAIN, BLANK or UNKNOWN."""
         known = [*self.positive, *self.negative]
-        names = column.categories.names
+        names = known_values(column).names
         answers = {
             name: self._unlisted(name, column) if position < 0 else int(position >= len(self.positive))
             for name, position in zip(names, match(names, known), strict=True)
@@ -40,8 +40,6 @@ class Answers(Stored):
         return column.text.spread([answers.get(name, UNKNOWN) for name in column.text.names], BLANK, np.int8)
 
     def _unlisted(self, name: str, column: Column) -> int:
-        if fold(name) in UNKNOWN_WORDS:
-            return UNKNOWN
         if self.rest:
             return NEGATIVE
         if fold(name) in UNCERTAIN_WORDS | {"-1"}:
@@ -50,6 +48,9 @@ class Answers(Stored):
             f"{column.place(name)}: {quoted([name])} is neither the positive value, {quoted(self.positive)}, "
             f"nor the negative, {quoted(self.negative)}. {_CORRECT}"
         )
+
+
+YES_OR_NO = Answers(positive=("1",), negative=("0",))
 
 
 def holds_answers(column: Column) -> bool:
@@ -102,6 +103,8 @@ def refuse_stray_answers(column: Column, values: Levels) -> None:
 
 def _usual_positive(column: Column, values: Levels) -> str:
     names, words = values.names, meanings(values.names)
+    if sorted(words) == ["n", "p"]:
+        return names[words.index("p")]
     where = f"{column.origin.source}, column {column.name!r}"
     if len(names) > 2:
         refuse_stray_answers(column, values)

@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 
 from rarefit.encoding import Column, Levels
-from rarefit.encoding.spelling import NO, YES, fold, match, natural_order, quoted, suggestion
+from rarefit.encoding.spelling import NO, YES, dash_is_a_gap, fold, match, natural_order, quoted, suggestion
 from rarefit.errors import RarefitError
 from rarefit.notes import Note
 from rarefit.sheets.limits import MOST_LABELS
 
 Value = bool | int | float | str
 
-UNKNOWN_WORDS = frozenset({"unknown", "unk", "missing", "not known", "not available", "pending"})
+UNKNOWN_WORDS = frozenset({"unknown", "unk", "missing", "not known", "not available", "pending", "–", "—"})
 _STRAY = 0.1  # A spelling rarer than this share of the commonest is a slip of the hand.
 
 
 def known_values(column: Column) -> Levels:
     levels = column.categories
-    return levels.renamed([None if fold(name) in UNKNOWN_WORDS else name for name in levels.names])
+    words = [fold(name) for name in levels.names]
+    unknown = UNKNOWN_WORDS | {"-"} if dash_is_a_gap(words) else UNKNOWN_WORDS
+    return levels.renamed(
+        [None if word in unknown else name for name, word in zip(levels.names, words, strict=True)]
+    )
 
 
 def label_values(column: Column) -> tuple[Levels, list[Note]]:
@@ -64,9 +68,7 @@ def order_classes(column: Column, values: Levels, order: Sequence[str]) -> tuple
 def typed_classes(column: Column, names: Sequence[str]) -> list[Value]:
     """The classes as their source holds them. In a file, whole numbers are numbers."""
     if not column.is_text:
-        given = column.as_given()
-        values = [given[(column.text.codes == column.text.names.index(name)).argmax()] for name in names]
-        return [value.item() if hasattr(value, "item") else value for value in values]
+        return [column.cells[column.row_of(name)].as_py() for name in names]
     whole = all(
         name.removeprefix("-").isdecimal() and name == fold(name) and len(name) < 16 for name in names
     )

@@ -35,8 +35,8 @@ def read_delimited(data: bytes, source: str, header: bool) -> Sheet:
     tops = {delimiter: list(islice(_rows(data, delimiter), TOP_ROWS)) for delimiter in DELIMITERS}
     delimiter = max(tops, key=lambda candidate: _regularity(tops[candidate]))
     top = tops[delimiter]
-    check_shape(source, data.count(b"\n") - len(top), max(map(len, top), default=0))
     heading, start = find_header(top, source, header)
+    check_shape(source, data.count(b"\n") - start, len(heading))
     notes += title_notes(source, top[: start - header])
     cells = _parse_regular(data, delimiter, start, len(heading))
     if cells is None:
@@ -49,7 +49,7 @@ def read_delimited(data: bytes, source: str, header: bool) -> Sheet:
 
 
 def _as_utf8(data: bytes, source: str) -> tuple[bytes, list[Note]]:
-    with suppress(UnicodeDecodeError):  # Valid UTF-8 is never chance, and needs no guessing.
+    with suppress(UnicodeDecodeError):  # Valid UTF-8 is never chance, and the guesser can get it wrong.
         return (data if data.isascii() else data.decode("utf-8-sig").encode()), []
     from charset_normalizer import from_bytes  # Slow to import.
 
@@ -68,7 +68,10 @@ def _rows(data: bytes, delimiter: str, strict: bool = False) -> Iterator[list[st
 
 
 def _regularity(top: Sequence[Row]) -> float:
-    """The share of rows that have the usual width, where that is more than one cell."""
+    """The share of rows that have the usual width, where that is more than one cell.
+
+    csv.Sniffer will not do: it splits `1,5;2,5` at the commas, and gives up at a title or a footnote.
+    """
     widths = Counter(len(row) for row in top if any(row))
     width, n_rows = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
     return n_rows / widths.total() if width > 1 else 0

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from rarefit.encoding.spelling import quoted
 from rarefit.notes import Note
 from rarefit.sheets.answers import holds_answers, marks_uncertainty
@@ -11,7 +13,9 @@ from rarefit.sheets.options import SheetOptions
 from rarefit.sheets.roles import holds_images
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.splits import looks_like_split
-from rarefit.sheets.study import Study
+from rarefit.sheets.study import Cases, Study
+
+_FEWEST_PATIENTS = 8
 
 
 def choose_features(
@@ -40,9 +44,25 @@ def _other_role(study: Study, sheet: Sheet, name: str, named: bool) -> tuple[str
         return "identifier", "identifies the rows"
     if study.grouping and name == study.grouping.column:
         return "identifier", "identifies the patients"
+    if not named and _mirrors_patients(study.cases, name):
+        return "identifier", "has a value of its own for each patient"
     if not named and looks_like_split(sheet[name]):
         return "split", "marks training and test rows (--split would use it)"
     return None
+
+
+def _mirrors_patients(cases: Cases, name: str) -> bool:
+    """Whether the column is text that is distinct between patients and the same within them, like a name."""
+    column = cases.sheet[name]
+    if cases.patient_codes is None or cases.n_patients < _FEWEST_PATIENTS or not column.is_text:
+        return False
+    if not np.isnan(column.head.numbers.values).all():
+        return False
+    levels = column.categories
+    if len(levels.names) < 0.9 * cases.n_patients:
+        return False
+    pairs = np.unique(cases.patient_codes * (len(levels.names) + 1) + levels.codes)
+    return len(pairs) <= 1.1 * cases.n_patients
 
 
 def _find_other_findings(study: Study, sheet: Sheet, names: list[str]) -> Study:

@@ -20,18 +20,25 @@ from rarefit.sheets.sheet import Sheet
 
 NOTHING_FOUND = frozenset({"no finding", "no findings", "no_finding", "none", "normal", "negative", "-", ""})
 
-_BRACKETED = re.compile(r"\[\s*\]|[\[({]\s*(['\"].*['\"]|\d+(\s*,\s*\d+)*),?\s*[\])}]", re.DOTALL)
+_ITEMS = r"\s*(['\"].*['\"]|\d+(\s*,\s*\d+)*),?\s*"
+_BRACKETED = re.compile(rf"\[\s*\]|\[{_ITEMS}\]|\({_ITEMS}\)|\{{{_ITEMS}\}}", re.DOTALL)
+_INTERVAL = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")
 
 
 def list_separator(cells: Sequence[str], findings: Sequence[str] = ()) -> str | None:
     """The character that parts findings, or None where each cell is one class.
 
-    A name may hold a comma (`Lung Mass, Left`), so commas count only where the parts also stand alone.
+    A name may hold a comma (`Lung Mass, Left`) or a semicolon. Commas count only where the parts also
+    stand alone, and semicolons where a part is found in another cell.
     """
+    if any(map(_INTERVAL.fullmatch, cells)):  # Bands such as `[0, 5]` and `(5, 9]` are classes.
+        return None
     if any(_BRACKETED.fullmatch(cell) for cell in cells) or any("|" in cell for cell in cells):
         return "|"
-    if any(";" in cell for cell in cells):
-        return ";"
+    if joined := [fold(part) for cell in cells if ";" in cell for part in cell.split(";")]:
+        others = {fold(name) for name in (*cells, *findings)}
+        if len(set(joined)) < len(joined) or others.intersection(joined):
+            return ";"
     alone = {*cells, *findings}
     parted = [[part.strip() in alone for part in cell.split(",")] for cell in cells if "," in cell]
     return "," if parted and 2 * sum(map(all, parted)) >= len(parted) else None
@@ -45,26 +52,38 @@ def findings_in(cell: str, separator: str) -> list[str]:
     return [item.strip() for item in items if fold(item) not in NOTHING_FOUND]
 
 
+def match_findings(found: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Each finding's position among `names`, or -1. `Pleural Thickening` is `Pleural_Thickening`."""
+    loose = {fold(name.replace("_", " ")): position for position, name in enumerate(names)}
+    return [names.index(one) if one in names else loose.get(fold(one.replace("_", " ")), -1) for one in found]
+
+
 def find_case_column(sheet: Sheet, label: str) -> str | None:
     """The column that says which rows of a long sheet are one case."""
     others = [column for name, column in sheet.items() if name != label]
     images = (column for column in others if holds_images(column))
-    ids = (column for column in others if is_named_code(column.name) and not holds_patients(column))
-    patients = (column for column in others if holds_patients(column))
-    return next((column.name for found in (images, ids, patients) for column in found), None)
+    ids = [column for column in others if is_named_code(column.name) and not holds_patients(column)]
+    patients = [column for column in others if holds_patients(column)]
+    finest = max([*images] or ids + patients, key=lambda column: len(column.cells.unique()), default=None)
+    return None if finest is None else finest.name
 
 
 def looks_long(sheet: Sheet, label: str, case: str) -> bool:
-    """Whether rows that share an id differ in their finding, often, and in nothing else."""
+    """Whether rows that share an id differ in their finding, often, and in nothing else.
+
+    Duplicates with conflicting classes look the same, so there must also be a value such as `No Finding`
+    that never shares its id with a finding.
+    """
     found = sheet[label].categories
-    if len(found.names) < 3 or not np.isnan(sheet[label].head.numbers.values).all():
-        return False
-    if len(sheet[case].cells.unique()) == sheet.n_rows:
+    nothing = [fold(name) in NOTHING_FOUND for name in found.names]
+    if len(found.names) < 3 or not any(nothing) or len(sheet[case].cells.unique()) == sheet.n_rows:
         return False
     ids = sheet[case].text
-    first = _first_rows(ids.codes)[ids.codes]
+    first, clear = _first_rows(ids.codes)[ids.codes], found.spread(nothing, False)
     several = np.count_nonzero(found.codes != found.codes[first]) >= max(3, len(ids.names) // 50)
-    return bool(several) and not ids.n_missing and not _varying(sheet, first, label)
+    return bool(several and (clear == clear[first]).all()) and not (
+        ids.n_missing or _varying(sheet, first, label)
+    )
 
 
 def gather_findings(sheet: Sheet, label: str, case: str) -> Sheet:

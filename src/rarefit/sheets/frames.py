@@ -42,7 +42,11 @@ def _column(name: str, series: pd.Series, origin: Origin) -> Column:
 
 
 def _cells(series: pd.Series) -> pa.Array:
-    """Numbers, booleans and text as they are; dates, lists and mixtures as text."""
+    """Numbers, booleans and text as they are; durations in days; dates, lists and mixtures as text."""
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if series.dtype.kind == "m":
+        series = series / pd.Timedelta(days=1)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return pa.array(series.to_numpy(), from_pandas=True)
     with suppress(pa.ArrowException, OverflowError, UnicodeError):

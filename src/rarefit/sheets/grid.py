@@ -15,6 +15,7 @@ from rarefit.sheets.header import Row, column_names
 from rarefit.sheets.sheet import Sheet
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|合计|总计", re.IGNORECASE)
+_SHORT = 20
 
 
 def columns_of(rows: Sequence[Row], width: int) -> list[pa.Array]:
@@ -88,14 +89,19 @@ def _units(sheet: Sheet) -> np.ndarray:
 
 
 def _total(sheet: Sheet) -> np.ndarray:
-    """A last row that begins with the word, in a column that holds it nowhere else."""
+    """A last row that begins with the word, in a column that holds it nowhere else.
+
+    In a short sheet `Total` may be a level that came up once, so there a cell must hold its column's sum.
+    """
     found = np.zeros(sheet.n_rows, dtype=bool)
-    for column in sheet.columns.values():
-        if (last := column.cells[-1].as_py()) and not is_number(last):
-            found[-1] = (
-                bool(_TOTAL.fullmatch(last.strip())) and pc.sum(pc.equal(column.cells, last)).as_py() == 1
-            )
-            break
+    first = next((c for c in sheet.values() if (c.cells[-1].as_py() or "").strip()), None)
+    word = "" if first is None else first.cells[-1].as_py()
+    if first and _TOTAL.fullmatch(word.strip()) and pc.sum(pc.equal(first.cells, word)).as_py() == 1:
+        numbers = (column.numbers.values for column in sheet.values())
+        found[-1] = sheet.n_rows > _SHORT or any(
+            values[-1] > np.fmax.reduce(values[:-1]) and np.isclose(values[-1], np.nansum(values[:-1]))
+            for values in numbers
+        )
     return found
 
 

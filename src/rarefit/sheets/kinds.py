@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from rarefit.encoding import Column, Kind
 from rarefit.encoding.numbers import is_number
@@ -13,15 +14,20 @@ from rarefit.notes import Note
 from rarefit.sheets.roles import is_named_code, names_rows, words
 from rarefit.sheets.sheet import Sheet
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?(ember)?|oct(ober)?"
+    r"|(nov|dec)(ember)?)\.?"
+)
 _DATE = re.compile(
     r"(\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)"
-    rf"|\d\d?[ -]?{_MONTH}[ ,-]*\d{{2,4}}|{_MONTH}[ -](\d\d?,? )?\d{{2,4}}|(19|20)\d\d-[01]\d)"
+    rf"|\d\d?[ -]?{_MONTH}[ ,-]*\d{{2,4}}|{_MONTH}[ -](\d\d?,? )?\d{{2,4}}|(19|20)\d\d-[01]\d"
+    r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)"
     r"([T ,]+\d\d?:\d\d.*)?|\d\d?:\d\d:\d\d(\.\d+)?",
     re.IGNORECASE,
 )
 _NAMED_DATE = re.compile(r"(.+ )?(date|datetime|timestamp|dob|datum)( .+)?|.*日期")
 _FIRST_SERIAL_DATE = 3_000  # Spreadsheets count days from 1900; smaller numbers under such a name are codes.
+_RECENT_DAYS = 36_526, 51_136  # The years 2000 to 2039.
 _CODE = re.compile(r"[A-Za-z]{1,2}\d+(\.\d+)?[A-Za-z]?")
 _FEW_VALUES = 8
 
@@ -83,7 +89,9 @@ def _holds_dates(column: Column, kind: Kind) -> bool:
     if kind == "number" and _NAMED_DATE.fullmatch(words(column.name)):
         return bool(np.nanmedian(column.numbers.values) > _FIRST_SERIAL_DATE)
     if kind == "number" and not column.numbers.unit:
-        return False
+        digits = column.head.numbers.values
+        if (digits < 19_000_000).any() or (digits > 21_000_000).any():  # Unlike 20240131.
+            return False
     names = column.head.categories.names
     return 2 * sum(1 for name in names if _DATE.fullmatch(name)) > len(names)
 
@@ -95,7 +103,10 @@ def _kind(column: Column, declared: bool) -> tuple[Kind, list[Note]]:
     if not (numbers.words or numbers.unit or numbers.censored):
         return _kind_of_plain_numbers(column)
     n_values = len(np.unique(numbers.values[~np.isnan(numbers.values)]))
-    if codes := [word for word in numbers.words if _CODE.fullmatch(word)]:
+    codes = [word for word in numbers.words if _CODE.fullmatch(word)]
+    if sum(numbers.words[code] for code in codes) > 1 or any(
+        map(str.isupper, codes)
+    ):  # One `l2.5` is a slip.
         summary = f"{column.name!r} holds codes among its numbers, so every value was read as a category"
         return "category", [
             Note("note", "codes", column.name, f"{summary}: {quoted(codes, 3)}.", f"{summary}.")
@@ -113,16 +124,21 @@ def _kind(column: Column, declared: bool) -> tuple[Kind, list[Note]]:
 
 def _is_plainly_text(column: Column) -> bool:
     """No number among the first distinct cells, so the rest are not worth parsing."""
-    if not column.is_text:
-        return False
+    if not column.is_text:  # Booleans with gaps have three levels, as they would in a CSV file.
+        return pa.types.is_boolean(column.cells.type) and column.cells.null_count > 0
     first = column.cells[0].as_py()
     return not (first and is_number(first)) and not any(map(is_number, column.categories.names[:200]))
 
 
 def _kind_of_plain_numbers(column: Column) -> tuple[Kind, list[Note]]:
-    if not is_named_code(column.name):
-        return "number", []
     values = column.numbers.values
+    if not is_named_code(column.name):
+        recent = not ((values < _RECENT_DAYS[0]).any() or (values > _RECENT_DAYS[1]).any())
+        message = (
+            f"{column.name!r} was used as a number, but its values could be dates that a spreadsheet saved "
+            "as counts of days. If they are, leave it out with --ignore."
+        )
+        return "number", [Note("note", "serial_dates", column.name, message)] * recent
     if (values % 1 > 0).any() and not words(column.name).endswith("code"):
         return "number", []
     message = f"{column.name!r} is named like a code, so its numbers were read as categories."

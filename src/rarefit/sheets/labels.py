@@ -12,12 +12,13 @@ from rarefit.encoding.terms import Stored
 from rarefit.notes import Note
 from rarefit.sheets.answers import BLANK, NEGATIVE, POSITIVE, UNCERTAIN, UNKNOWN, Answers
 from rarefit.sheets.classes import Value, known_values
-from rarefit.sheets.findings import findings_in, list_separator
+from rarefit.sheets.findings import findings_in, list_separator, match_findings
 from rarefit.sheets.options import Meaning
 from rarefit.sheets.sheet import Sheet
 
 Task = Literal["binary", "multilabel", "multiclass"]
 
+MANY_BLANKS = 0.2
 _TARGET = {"positive": 1.0, "negative": 0.0, "unknown": np.nan}
 
 
@@ -80,7 +81,7 @@ class LabelScheme(Stored):
         separator = list_separator(cells.names, self.names) or self.separator
         listed = [findings_in(cell, separator) for cell in cells.names]
         found = sorted({name for names in listed for name in names})
-        position = dict(zip(found, match(found, self.names), strict=True))
+        position = dict(zip(found, match_findings(found, self.names), strict=True))
         # The extra row is for unknown cells, the extra column for findings that are not labels.
         table = np.full((len(listed) + 1, len(self.names) + 1), NEGATIVE, np.int8)
         for cell, names in enumerate(listed):
@@ -122,7 +123,7 @@ class LabelScheme(Stored):
         )
         parts = [f"{counts[answer]:,} {reading}" for answer, reading in readings if counts[answer]]
         message = f"{column.name!r} in {column.origin.source} has {'; '.join(parts)}."
-        guessed = self.blank is None and counts[BLANK] > 0.2 * len(answers)
+        guessed = self.blank is None and counts[BLANK] > MANY_BLANKS * len(answers)
         return (
             [Note("warning" if guessed else "note", "unknown_labels", column.name, message)] if parts else []
         )

@@ -15,15 +15,17 @@ from rarefit.sheets.answers import (
     POSITIVE,
     UNCERTAIN,
     UNKNOWN,
+    YES_OR_NO,
     Answers,
     definite_values,
+    holds_answers,
     learn_answers,
     marks_uncertainty,
     refuse_stray_answers,
 )
 from rarefit.sheets.classes import known_values, label_values, order_classes, typed_classes
-from rarefit.sheets.findings import findings_in, list_separator
-from rarefit.sheets.labels import LabelScheme
+from rarefit.sheets.findings import findings_in, list_separator, match_findings
+from rarefit.sheets.labels import MANY_BLANKS, LabelScheme
 from rarefit.sheets.limits import check_label_count
 from rarefit.sheets.options import Meaning, SheetOptions
 from rarefit.sheets.sheet import Sheet
@@ -43,6 +45,50 @@ def learn_scheme(sheet: Sheet, names: Sequence[str], options: SheetOptions) -> t
             return _class_scheme(column, options)
     notes = [note for column in columns for note in label_values(column)[1]]
     return _column_scheme(sheet, columns, options), notes
+
+
+def adapt_scheme(scheme: LabelScheme, sheet: Sheet, options: SheetOptions) -> tuple[LabelScheme, list[Note]]:
+    """The scheme for a new sheet, which may lay the labels out in another way, or hold only some of them."""
+    offered = sheet.select(options.labels, "--labels")
+    scheme = scheme.model_copy(update=options.model_dump(include={"uncertain", "blank"}, exclude_none=True))
+    columns = offered or sheet.names
+    own = {name: sheet.name_of(name) for name in scheme.names if name in sheet}
+    own = {name: column for name, column in own.items() if column in columns}
+    still_listed = not own or (scheme.columns[0] in sheet and sheet.name_of(scheme.columns[0]) in columns)
+    if scheme.layout == "classes" or (scheme.layout == "list" and still_listed):
+        return scheme.model_copy(update={"columns": tuple(offered[:1] or scheme.columns)}), []
+    if own:
+        return _with_columns(scheme, sheet, own)
+    lists = offered or [name for name, c in sheet.items() if list_separator(c.head.categories.names)]
+    if listing := next((name for name in lists if _lists_any(sheet[name], scheme.names)), None):
+        return LabelScheme(layout="list", columns=(listing,), names=scheme.names, blank=options.blank), []
+    if len(scheme.names) == 1:  # Another site may call the outcome by another name.
+        return scheme.model_copy(update={"columns": tuple(offered[:1] or scheme.columns)}), []
+    raise RarefitError(
+        f"{sheet.source} has none of the model's labels, {quoted(scheme.names)}"
+        f"{', among --labels' * bool(offered)}. Give each a column of its name, or list them in one column."
+    )
+
+
+def _with_columns(scheme: LabelScheme, sheet: Sheet, own: dict[str, str]) -> tuple[LabelScheme, list[Note]]:
+    """`own` gives the column of each label that has one."""
+    stored = dict(zip(scheme.names, scheme.answers, strict=False))
+    answers = {sheet[column]: stored.get(name, YES_OR_NO) for name, column in own.items()}
+    if scheme.blank is None:
+        _refuse_to_guess_blanks(answers, any(map(marks_uncertainty, answers)), scheme.uncertain)
+    parts = {"names": tuple(own), "columns": tuple(own.values()), "answers": tuple(answers.values())}
+    absent = [name for name in scheme.names if name not in own]
+    message = f"The model's labels {quoted(absent)} were not evaluated."
+    notes = [Note("note", "not_evaluated", sheet.source, message)] if absent else []
+    return scheme.model_copy(update={"layout": "columns", "long": False, **parts}), notes
+
+
+def _lists_any(column: Column, names: Sequence[str]) -> bool:
+    """Whether a cell of the column names one of these findings."""
+    cells = [] if holds_answers(column) else column.categories.names
+    separator = list_separator(cells, names) or "|"
+    found = [name for cell in cells for name in findings_in(cell, separator)]
+    return max(match_findings(found, names), default=-1) >= 0
 
 
 def _holds_classes(column: Column, options: SheetOptions) -> bool:
@@ -74,9 +120,20 @@ def _list_scheme(column: Column, separator: str, options: SheetOptions) -> Label
     if not names:
         raise RarefitError(f"{column.origin.source}, column {column.name!r} lists no finding in any row.")
     check_label_count(len(names), f"{column.origin.source}, column {column.name!r}")
+    if options.blank is None and column.text.n_missing > MANY_BLANKS * len(column):
+        _refuse_blanks_as_only_negatives(column, separator)
     return LabelScheme(
         layout="list", columns=(column.name,), names=tuple(names), separator=separator, blank=options.blank
     )
+
+
+def _refuse_blanks_as_only_negatives(column: Column, separator: str) -> None:
+    if all(findings_in(cell, separator) for cell in known_values(column).names):
+        raise RarefitError(
+            f"{column.origin.source}, column {column.name!r}: {column.text.n_missing:,} of {len(column):,} "
+            "cases are blank, and all others list a finding. Pass --blank negative if blank means that "
+            "nothing was found, or --blank unknown to leave those cases out, which raises every risk."
+        )
 
 
 def _column_scheme(sheet: Sheet, columns: Sequence[Column], options: SheetOptions) -> LabelScheme:
@@ -85,10 +142,10 @@ def _column_scheme(sheet: Sheet, columns: Sequence[Column], options: SheetOption
     values = [definite_values(column, chexpert or options.uncertain is not None) for column in columns]
     _check_positive(options.positive, [name for levels in values for name in levels.names], sheet.source)
     answers = [learn_answers(c, levels, options.positive) for c, levels in zip(columns, values, strict=True)]
-    if options.blank is None and (with_blanks := [i for i, c in enumerate(columns) if c.text.n_missing]):
+    if options.blank is None:
         mostly_blank = any(2 * column.text.n_missing > len(column) for column in columns)
         chexpert = chexpert or (mostly_blank and any(map(marks_uncertainty, sheet.values())))
-        _refuse_to_guess_blanks({columns[i]: answers[i] for i in with_blanks}, chexpert, uncertain)
+        _refuse_to_guess_blanks(dict(zip(columns, answers, strict=True)), chexpert, uncertain)
     names = tuple(column.name for column in columns)
     return LabelScheme(
         layout="columns",
@@ -103,8 +160,8 @@ def _column_scheme(sheet: Sheet, columns: Sequence[Column], options: SheetOption
 def _refuse_to_guess_blanks(answers: dict[Column, Answers], chexpert: bool, uncertain: Meaning) -> None:
     """Where a sheet marks only what was seen, blank mostly means negative; a wrong guess multiplies risks."""
     lines = []
-    for column, column_answers in answers.items():
-        counts = np.bincount(column_answers.read(column), minlength=UNKNOWN + 1)
+    for column in (column for column in answers if column.text.n_missing):
+        counts = np.bincount(answers[column].read(column), minlength=UNKNOWN + 1)
         positives = counts[POSITIVE] + (uncertain == "positive") * counts[UNCERTAIN]
         known = counts[POSITIVE] + counts[NEGATIVE] + (uncertain != "unknown") * counts[UNCERTAIN]
         everyone = known + counts[BLANK]

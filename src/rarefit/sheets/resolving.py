@@ -12,12 +12,12 @@ from rarefit.sheets.answers import holds_answers
 from rarefit.sheets.features import choose_features
 from rarefit.sheets.findings import find_case_column, gather_findings, list_separator, looks_long
 from rarefit.sheets.labels import LabelScheme
-from rarefit.sheets.layouts import learn_scheme
+from rarefit.sheets.layouts import adapt_scheme, learn_scheme
 from rarefit.sheets.options import SheetOptions
 from rarefit.sheets.overlap import shared_rows
 from rarefit.sheets.patients import Grouping, find_grouping, group_codes
 from rarefit.sheets.reading import Source, read_sheet
-from rarefit.sheets.roles import find_id_column, holds_patients, names_rows
+from rarefit.sheets.roles import find_id_column, holds_images, holds_patients, names_rows
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.splits import held_out_rows, stack
 from rarefit.sheets.study import Cases, Study
@@ -34,22 +34,26 @@ def read_study(
     """Read a sheet and its test sheets, and settle labels, patients, ids and features.
 
     `reserved` columns have a role that only the caller knows. Without `default_features`, the features
-    are only those named. A stored `scheme` reads the labels as its model did.
+    are only those named. A stored `scheme` reads the labels as its model did, or those of them that
+    the sheet holds.
     """
     sheets = [read_sheet(one, options.sheet, not options.no_header) for one in (source, *tests)]
     claimed = _claimed_columns(sheets[0], options, reserved)
+    scheme, stored_notes = adapt_scheme(scheme, sheets[0], options) if scheme else (None, [])
     labels = _label_columns(sheets[0], options, claimed, scheme)
     if case := _long_case_column(sheets[0], labels, options, scheme):
-        sheets = [gather_findings(sheet, labels[0], case) for sheet in sheets]
+        sheets = [gather_findings(one, labels[0], case) if labels[0] in one else one for one in sheets]
     notes = [note for sheet in sheets for note in sheet.notes]
 
     grouping = find_grouping(sheets, options, taken=labels)
     id_column = case or _id_column(sheets[0], options, labels)
+    if id_column and holds_images(sheets[0][id_column]):
+        sheets = [_with_images_as(id_column, sheet) for sheet in sheets]
     sheet, test_sheet, split_notes = _split(sheets, options)
-    scheme, scheme_notes = _scheme(sheet, labels, options, scheme)
+    scheme, scheme_notes = (scheme, stored_notes) if scheme else learn_scheme(sheet, labels, options)
     scheme = scheme.model_copy(update={"long": case is not None})
     cases, case_notes = _cases(sheet, scheme, grouping)
-    test, test_notes = _cases(test_sheet, scheme, grouping) if test_sheet else (None, [])
+    test, test_notes = _test_cases(test_sheet, scheme, grouping) if test_sheet else (None, [])
     notes += [*split_notes, *scheme_notes, *case_notes, *test_notes]
 
     study = Study(scheme, cases, np.ones(len(cases), dtype=bool), test, {}, id_column, grouping, tuple(notes))
@@ -72,7 +76,7 @@ def _label_columns(
     sheet: Sheet, options: SheetOptions, claimed: Collection[str], stored: LabelScheme | None
 ) -> list[str]:
     """An exact name wins over a pattern: a range may span the patient id, or a column named as a feature."""
-    if stored and not options.labels:
+    if stored:
         return [sheet.name_of(name, "--labels") for name in stored.columns]
     selected = sheet.select(options.labels, "--labels") if options.labels else _likely_labels(sheet)
     exact, exact_features = _exact(sheet, options.labels), _exact(sheet, options.features)
@@ -122,6 +126,12 @@ def _id_column(sheet: Sheet, options: SheetOptions, labels: Sequence[str]) -> st
     return sheet.name_of(options.id) if options.id else find_id_column(sheet, taken)
 
 
+def _with_images_as(name: str, sheet: Sheet) -> Sheet:
+    """A test sheet may head its images differently, and must still be checked for shared ones."""
+    images = None if name in sheet else next(filter(holds_images, sheet.values()), None)
+    return sheet if images is None else replace(sheet, columns=sheet.columns | {name: images})
+
+
 def _split(sheets: Sequence[Sheet], options: SheetOptions) -> tuple[Sheet, Sheet | None, list[Note]]:
     sheet, *tests = sheets
     notes: list[Note] = []
@@ -132,15 +142,12 @@ def _split(sheets: Sequence[Sheet], options: SheetOptions) -> tuple[Sheet, Sheet
     return sheet, stack(tests) if tests else None, notes
 
 
-def _scheme(
-    sheet: Sheet, labels: Sequence[str], options: SheetOptions, stored: LabelScheme | None
-) -> tuple[LabelScheme, list[Note]]:
-    if stored is None:
-        return learn_scheme(sheet, labels, options)
-    update: dict[str, object] = options.model_dump(include={"uncertain", "blank"}, exclude_none=True)
-    if len(labels) == len(stored.columns) == 1:  # Another site may call the outcome by another name.
-        update["columns"] = tuple(labels)
-    return stored.model_copy(update=update), []
+def _test_cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tuple[Cases, list[Note]]:
+    """A test sheet may lay the labels out in another way, but must hold them all."""
+    if scheme.columns[0] not in sheet:
+        adapted, _ = adapt_scheme(scheme, sheet, SheetOptions())
+        scheme = adapted if adapted.names == scheme.names else scheme
+    return _cases(sheet, scheme, grouping)
 
 
 def _cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tuple[Cases, list[Note]]:

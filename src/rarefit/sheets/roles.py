@@ -19,11 +19,19 @@ _PATIENT = re.compile(
     r"|(nhs|hospital|medical record) (no|number)|(患者|病人)(id|编号| id)?|住院号|病历号"
 )
 _CASE = re.compile(r"((case|record|study) ?)?id")
-_ID = re.compile(
-    r"(.+ )?(u?id|uuid|identifier|index|idx|key|nbr|accession)|id .+|.+ (no|number)|row|no|#|编号|序号"
+_RECORD = (
+    r"(accession|account|admission|case|chart|encounter|entry|episode|exam|file|image|img|order|record|rec"
+    r"|row|sample|scan|seq|sequence|serial|series|specimen|stay|study|visit)"
 )
+# `copy number` and `apnoea index` are measurements, so such words count only after that for a record.
+_ID = re.compile(
+    rf"(.+ )?(u?id|uuid|identifier|idx|key|nbr|accession|{_RECORD} ?(id|index|no|nr|num|number|#))|id .+"
+    r"|index|row|no|number|serial|seqn|#|编号|序号"
+)
+_NUMBERED = re.compile(r".+ (index|no|number)")
 _CODE = re.compile(r"(.+ )?(id|code)")
 _UNNAMED = re.compile(r"column_\d+|Unnamed: \d+|\.\.\.1")
+_ZERO_PADDED = re.compile(r"0\d{3,}")
 _IMAGE = re.compile(r".+\.(png|jpe?g|tiff?|bmp|webp|dcm|dicom)", re.IGNORECASE)
 _FEWEST_ROWS = 8  # Among fewer, distinct or consecutive values are often chance.
 
@@ -82,7 +90,9 @@ def is_identifier(column: Column) -> bool:
     if not _mostly_distinct(counts, len(column)) or (distinct % 1).any():
         return False
     consecutive = distinct[-1] - distinct[0] == len(distinct) - 1
-    return bool(named or consecutive or _UNNAMED.fullmatch(column.name))
+    serial = _NUMBERED.fullmatch(words(column.name)) and distinct[0] >= max(10_000, distinct[-1] / 10)
+    padded = any(_ZERO_PADDED.fullmatch(name) for name in column.head.text.names)
+    return bool(named or consecutive or serial or padded or _UNNAMED.fullmatch(column.name))
 
 
 def _mostly_distinct(counts: np.ndarray, n_rows: int) -> bool:
@@ -102,13 +112,13 @@ def find_id_column(sheet: Sheet, taken: Collection[str] = ()) -> str | None:
 
 
 def find_patient_column(sheets: Sequence[Sheet], taken: Collection[str] = ()) -> str | None:
-    """The column named like a patient id, preferring one whose values repeat; else a plain id that repeats.
+    """The column named like a patient id, whose values repeat; without one, a plain id that does.
 
     With a test sheet a patient may appear just once in each, so there the name is enough.
     """
     free = [column for name, column in sheets[0].items() if name not in taken]
     patients = [column for column in free if holds_patients(column)]
     cases = [column for column in free if is_named_case(column.name) and len(column.categories.names) >= 20]
-    repeating = [column for column in patients + cases if column.categories.counts.max() > 1]
+    repeating = [column for column in patients or cases if column.categories.counts.max() > 1]
     tested = [column for column in patients if len(sheets) > 1 and column.name in sheets[-1]]
     return next((column.name for column in repeating + tested), None)

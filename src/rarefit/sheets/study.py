@@ -18,6 +18,7 @@ from rarefit.sheets.patients import Grouping, group_codes
 from rarefit.sheets.sheet import Sheet
 
 _MOST_LINES = 20
+_SAID_FIRST = ("long", "unknown_labels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +157,7 @@ class Study:
         rows = f"{self.cases.sheet.source}: {counted(len(self.cases), 'row')}"
         rows += f", {n_excluded:,} of them excluded" * bool(n_excluded)
         rows += f"; test set: {counted(len(self.test), 'row')}" if self.test is not None else ""
-        doubts = [note.message for note in self.notes if note.check == "unknown_labels"][:_MOST_LINES]
+        doubts = [note.message for note in self.notes if note.check in _SAID_FIRST][:_MOST_LINES]
         return [rows, self._describe_labels(), *doubts, self._describe_patients(), *self._describe_features()]
 
     def _describe_labels(self) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
+from rarefit.encoding.numbers import decimal_mark
 from rarefit.encoding.spelling import match, quoted, suggestion
 from rarefit.errors import RarefitError
 from rarefit.notes import Note
@@ -15,6 +16,7 @@ from rarefit.sheets.header import TOP_ROWS, find_header
 from rarefit.sheets.limits import MOST_WORKBOOK_CELLS, check_bytes, check_shape, most_unpacked_bytes
 from rarefit.sheets.sheet import Sheet
 
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d?\d?\.\d{3}")
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
 
 
@@ -30,7 +32,8 @@ def read_workbook(path: Path, worksheet: str | None, header: bool) -> Sheet:
     heading, start = find_header(rows[:TOP_ROWS], path.name, header)
     notes += title_notes(path.name, rows[: start - header])
     cells = columns_of(rows[start:], len(heading))
-    return build_sheet(path.name, heading, cells, np.arange(start, len(rows)) + 1, None, notes)
+    decimal = decimal_mark(cell for row in values[start:TOP_ROWS] for cell in row if isinstance(cell, str))
+    return build_sheet(path.name, heading, cells, np.arange(start, len(rows)) + 1, decimal, notes)
 
 
 def _check_size(path: Path) -> None:
@@ -70,5 +73,8 @@ def _load(book: CalamineWorkbook, name: str) -> CalamineSheet:
 
 
 def _text(value: object) -> str:
-    """A workbook holds every number as a float: the id 12 is not `12.0`."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e18 else value)
+    """Every number is a float here. The id 12 is not `12.0`, and 1.234 must not pass for thousands."""
+    if not isinstance(value, float):
+        return str(value)
+    text = str(int(value) if value.is_integer() and abs(value) < 1e18 else value)
+    return text + "0" if _LIKE_THOUSANDS.fullmatch(text) else text

@@ -12,6 +12,7 @@ from rarefit.progress import Progress, Say, quiet, silent
 from rarefit.sheets import SheetOptions, Source, Study, read_study
 from rarefit.workflow import provenance
 from rarefit.workflow.describing import describe
+from rarefit.workflow.options import as_list
 from rarefit.workflow.output import check_folder
 from rarefit.workflow.reporting import audit_report
 from rarefit.workflow.run import Run
@@ -37,7 +38,7 @@ def audit(
     options = SheetOptions.checked({"labels": labels, **keywords})
     if out is not None:
         check_folder(out, force)
-    tests = [] if test is None else list(test) if isinstance(test, list | tuple) else [test]
+    tests = list(as_list(test))
     study = read_study(data, options, tests)
     for line in study.describe():
         say(line)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rarefit.encoding.spelling import match, natural_order
 from rarefit.errors import RarefitError
 from rarefit.notes import Note
 from rarefit.sheets import Study
@@ -66,7 +67,5 @@ def _sites(study: Study, column: str) -> tuple[np.ndarray, tuple[str, ...]]:
         raise RarefitError(
             f"{sheet.source}, row {row}: {column!r} is empty. --folds needs a value in every row."
         )
-    names = pd.Series(levels.names)[levels.counts > 0]
-    numbers = pd.to_numeric(names, errors="coerce")
-    order = (numbers if numbers.notna().all() else names).sort_values(kind="stable").index
-    return order.get_indexer(levels.codes), tuple(names[order])
+    names = sorted(levels.names, key=natural_order)
+    return levels.spread(match(levels.names, names), -1), tuple(names)

@@ -191,7 +191,7 @@ def load(source: str | Path | Model) -> Model:
     if version > FORMAT_VERSION:
         raise RarefitError(
             f"{path} has format_version {version}, from a newer rarefit; this one reads {FORMAT_VERSION}. "
-            "Upgrade with: pip install --upgrade rarefit"
+            "Install the newer rarefit to use it."
         )
     try:
         return Model.model_validate(content)

@@ -98,16 +98,15 @@ def from_model(data: Source, model: Model, options: TrainOptions, progress: Prog
     given = options.model_fields_set
     sheet = model.read(data, options.sheet, options.no_header if "no_header" in given else None)
     options = _with_models_patients(options, model, sheet)
-    scheme, notes = _labels_present(model.labels, sheet, options)
-    study = read_study(sheet, options, default_features=False, scheme=scheme)
+    study = read_study(sheet, options, default_features=False, scheme=model.labels)
     population, model = parse_prevalence(options.prevalence, model.labels), model.restated(options.prevalence)
     inputs = model.inputs(_evaluated(study).sheet, **options.model_dump(include=JOINING), progress=progress)
-    study = replace(study.noting([*notes, *inputs.notes]), id_column=inputs.id_column or study.id_column)
+    study = replace(study.noting(inputs.notes), id_column=inputs.id_column or study.id_column)
     predictions, head = model.score(inputs), model.head
     if not isinstance(head, LabelHead):
         options.refuse("threshold", "applies to one finding, and this model has classes")
         return Scored(study, predictions, population)
-    kept = [model.names.index(name) for name in scheme.names]
+    kept = [model.names.index(name) for name in study.scheme.names]
     predictions = Predictions(predictions.risk[:, kept], predictions.decision[:, kept])
     scored = Scored(study, predictions, population, head.thresholds[kept], str(model.options["threshold"]))
     if "threshold" not in given:
@@ -171,22 +170,3 @@ def _with_models_patients(options: TrainOptions, model: Model, sheet: Sheet) -> 
     if options.group or options.group_pattern or (group or model.id_column or "") not in sheet:
         return options
     return options.model_copy(update={"group": group, "group_pattern": pattern})
-
-
-def _labels_present(
-    scheme: LabelScheme, sheet: Sheet, options: TrainOptions
-) -> tuple[LabelScheme, list[Note]]:
-    """Another site may have recorded only some of a model's labels."""
-    if len(scheme.columns) == 1:
-        return scheme, []
-    offered = sheet.select(options.labels, "--labels") or sheet.names
-    kept = [j for j, name in enumerate(scheme.columns) if name in sheet and sheet.name_of(name) in offered]
-    if not kept:
-        where = "--labels names" if options.labels else f"{sheet.source} has"
-        raise RarefitError(f"{where} none of the model's labels, which are {quoted(scheme.names)}.")
-    parts = {part: tuple(getattr(scheme, part)[j] for j in kept) for part in ("columns", "names", "answers")}
-    absent = [name for name in scheme.names if name not in parts["names"]]
-    note = Note(
-        "note", "not_evaluated", sheet.source, f"The model's labels {quoted(absent)} were not evaluated."
-    )
-    return scheme.model_copy(update=parts), [note] * bool(absent)
