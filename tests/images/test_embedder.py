@@ -176,6 +176,10 @@ def test_a_cluster_gives_the_same_vectors(folder, backbone, tmp_path, monkeypatc
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         embed(folder, tmp_path / "out.parquet", backbone=backbone, scheduler=cluster.scheduler_address)
+        with cluster.get_client() as client:
+            client.run(exec, "import sys; sys.modules['pydicom'] = None", {})
+        with pytest.raises(RarefitError, match="lacks rarefit or its `images` extra"):
+            embed(folder, tmp_path / "other.parquet", backbone=backbone, scheduler=cluster.scheduler_address)
     np.testing.assert_array_equal(
         np.stack(pd.read_parquet(tmp_path / "out.parquet")["embedding"]), local.vectors
     )

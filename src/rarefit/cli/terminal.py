@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rarefit.cli.text import printable
 from rarefit.notes import Note
 
-MANY_FINDINGS = 20
+_MANY_ALIKE = 6
 
 # No markup, so that a column called "[red]" stays one. A log has no width that rows must fit.
 console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
@@ -46,11 +46,11 @@ def watching() -> Iterator[dict[str, Any]]:
 
 
 def show_findings(notes: Iterable[Note], severity: str) -> None:
-    """Those of one severity. Of many, the first few of each check, so that no check drowns the others."""
+    """Those of one severity. Of many from one check, the first few, so that they do not drown the others."""
     found = [note for note in dict.fromkeys(notes) if note.severity == severity]
     for check in dict.fromkeys(note.check for note in found):
         alike = [note for note in found if note.check == check]
-        shown = alike if len(found) <= MANY_FINDINGS else alike[:3]
+        shown = alike if len(alike) <= _MANY_ALIKE else alike[:3]
         show_notes(shown)
         if len(alike) > len(shown):
             say(f"... and {len(alike) - len(shown):,} more like that in checks.csv.")

@@ -45,5 +45,5 @@ def local_workers() -> Iterator[Workers]:
 
 @contextmanager
 def cluster_workers(scheduler: str) -> Iterator[Workers]:
-    with connect(scheduler) as client:
+    with connect(scheduler, "images") as client:
         yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))
