@@ -22,7 +22,7 @@ _SAMPLE = 300
 _NUMBER = re.compile(
     r"(?P<bound>[<>≤≥]=?)? ?(?P<sign>[+-]?)(?P<currency>[$€£¥]?) ?(?P<inner_sign>-?)"
     r"(?P<digits>\d{1,3}([., ']\d{3})+([.,]\d+)?|\d+[.,]?\d*|[.,]\d+)(?P<exponent>[eE][+-]?\d+)?"
-    r" ?(?P<unit>([^\W\d_]|[%°$€£¥])[\w/%°^.]{0,15})?",
+    r" ?(?P<unit>(?<!\.)([^\W\d_]|[%°$€£¥])[\w/%°^.]{0,15})?",  # `12.png` has no unit.
 )
 _SHOWS_MARK = {
     mark: re.compile(

@@ -81,9 +81,12 @@ def _parse_regular(data: bytes, delimiter: str, start: int, width: int) -> list[
     """The fast way, for a file whose rows all have the header's width and whose quotes all close."""
     names = [str(index) for index in range(width)]
     quotes = data.count(b'"')
+    # A copy, since an Arrow thread that frees Python's bytes while Python exits aborts the process.
+    copy = pa.BufferOutputStream()
+    copy.write(data)
     with suppress(pa.ArrowInvalid):
         table = arrow_csv.read_csv(
-            pa.py_buffer(data),
+            copy.getvalue(),
             arrow_csv.ReadOptions(
                 column_names=names, skip_rows_after_names=start, block_size=max(1 << 21, width << 14)
             ),
