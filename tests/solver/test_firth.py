@@ -99,3 +99,11 @@ def test_weights_are_relative_and_zero_leaves_a_row_out():
     X, y = sample(4)
     used = np.arange(len(y)) % 3 > 0
     np.testing.assert_allclose(FirthFit(X, y, 0.1 * used).estimate, FirthFit(X[used], y[used]).estimate)
+
+
+def test_a_rare_label_converges_among_many_sparse_terms(monkeypatch):
+    """Here the rows of high leverage overstate the curvature, and uncorrected steps fall short."""
+    monkeypatch.setattr("rarefit.solver.firth.MAX_STEPS", 35)
+    rng = np.random.default_rng(0)
+    X, y = (rng.random((1000, 80)) < 0.05).astype(float), np.arange(1000) < 10
+    assert FirthFit(X, y).converged

@@ -175,3 +175,17 @@ def test_the_networks_scores_overstate_risk(shared, reference, tmp_path):
     assert set(run.labels["patients"]) == {529}
     page = (tmp_path / "r" / "report.html").read_text(encoding="utf-8")
     assert "overstate risk for Effusion: observed/expected is 0.35" in page
+
+
+@pytest.mark.parametrize(
+    ("scores", "check"),
+    [
+        ("1 - a_pred", "reversed_scores"),
+        ("0 * a_pred + 0.2", "no_signal"),
+        ("1 * (u > 1)", "yes_or_no_scores"),
+    ],
+)
+def test_scores_that_would_mislead_are_named(sheet, scores, check):
+    odd = {"reversed_scores", "no_signal", "yes_or_no_scores"}
+    assert checks(rarefit.evaluate(sheet.assign(s=sheet.eval(scores)), "a", scores="s")) & odd == {check}
+    assert not checks(rarefit.evaluate(sheet, "a", scores="a_pred")) & odd

@@ -153,3 +153,24 @@ def test_the_published_networks_scores_are_said_to_overstate_risk(shared):
     assert "overstate risk for Effusion: observed/expected is 0.35" in words(page)
     assert "overstate risk" in words(page[: page.index("</header>")])
     assert len(labels) == 14 and len(page.encode()) < 3_000_000
+
+
+def test_the_assumed_prevalence_is_stated_for_each_label(train_clinic, clinic):
+    run = train_clinic(["died", "relapsed"], prevalence="died=0.01", threshold=0.1)
+    assert run.model.head.threshold == [0.1, 0.1]
+    assert "assume a prevalence of 1.0% for died, and otherwise the prevalence in these rows" in report(run)
+    text = report(rarefit.evaluate(clinic, model=run.model))
+    assert f"assume a prevalence of 1.0% for died and {clinic['relapsed'].mean():.1%} for relapsed" in text
+    assert "If their cases were oversampled, give --prevalence" in text
+
+
+def test_the_methods_say_on_which_rows_a_threshold_was_searched(train_clinic, clinic):
+    model = train_clinic(threshold="youden").model
+    assert "Youden’s index on held-out training rows" in report(rarefit.evaluate(clinic, model=model))
+    assert "F1 on these same rows" in report(rarefit.evaluate(clinic, model=model, threshold="f1"))
+
+
+def test_a_label_that_cannot_be_validated_shows_no_flags_in_a_thousand(train_clinic, clinic):
+    three = clinic.assign(died=clinic.index.isin(clinic["age"].nlargest(3).index).astype(int))
+    text = report(train_clinic(data=three))
+    assert "could not be measured" in text and "Of 1,000" not in text

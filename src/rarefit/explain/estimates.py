@@ -12,8 +12,6 @@ from rarefit.explain.layout import Layout
 from rarefit.explain.separation import Separation
 from rarefit.explain.tables import INTERCEPT
 
-Z = 1.959963984540054  # The normal quantile of a two-sided 95% interval.
-
 
 @dataclass(frozen=True)
 class Estimates:

@@ -1,17 +1,20 @@
 """Estimates with standard errors and 95% intervals, for fits that no tuned penalty has shrunk."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
-from rarefit.explain.estimates import Estimates, Z
+from rarefit.explain.estimates import Estimates
 from rarefit.explain.fits import Fit
 from rarefit.explain.layout import Layout, dense, is_sparse
 from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
 from rarefit.explain.separation import Separation, complete_separators
+from rarefit.metrics.intervals import Z
 from rarefit.progress import Progress
 from rarefit.solver.firth import FirthFit
 
@@ -66,10 +69,19 @@ def _firth(sample: Sample, contrasts: np.ndarray, progress: Progress) -> Estimat
     errors = np.maximum(model_based, spread.standard_errors(contrasts))
     limits = np.full((2, len(contrasts)), np.nan)
     estimable = np.flatnonzero(errors > 0)
-    for done, index in enumerate(estimable, start=1):
+
+    def interval(index: int) -> list[float]:
         z = Z * errors[index] / model_based[index]
-        limits[:, index] = [fit.profile_limit(contrasts[index], sign * z) for sign in (-1, 1)]
-        progress("Profile intervals", done, len(estimable))
+        return [fit.profile_limit(contrasts[index], sign * z) for sign in (-1, 1)]
+
+    # The matrices are too small for BLAS's threads to help, so those threads take a term each instead.
+    with (
+        threadpool_limits(1, "blas") as blas,
+        ThreadPoolExecutor(blas.get_original_num_threads()["blas"] or 1) as pool,
+    ):
+        for done, ends in enumerate(pool.map(interval, estimable)):
+            limits[:, estimable[done]] = ends
+            progress("Profile intervals", done + 1, len(estimable))
     values = np.where(np.isnan(model_based), np.nan, contrasts @ fit.estimate)
     return Estimates(values[None], errors[None], limits[:1], limits[1:])
 

@@ -35,6 +35,18 @@ class _Point:
         outward /= direction @ outward
         return outward, self.inverse_curvature @ (self.gradient - (self.gradient @ outward) * direction)
 
+    def reached_from(self, previous: "_Point") -> "_Point":
+        """With the curvature corrected by what a short step showed (one BFGS update).
+
+        It is estimated from some rows only. With many terms it is then too high, and steps fall short.
+        """
+        step, change = self.theta - previous.theta, previous.gradient - self.gradient
+        if not 0 < step @ change < 0.1:
+            return self
+        projection = np.eye(len(step)) - np.outer(step, change) / (step @ change)
+        inverse = projection @ self.inverse_curvature @ projection.T + np.outer(step, step) / (step @ change)
+        return replace(self, inverse_curvature=inverse)
+
 
 class FirthFit:
     """The fit of 0/1 `y` (n,) on dense `X` (n, d). `estimate` holds the intercept, then d coefficients.
@@ -129,7 +141,7 @@ class FirthFit:
             except np.linalg.LinAlgError:  # So many risks reached 0 or 1 that I is singular.
                 continue
             if trial.value >= at_least - 1e-9 * (1 + abs(at_least)):
-                return trial
+                return trial.reached_from(point)
         return point
 
     def _evaluate(self, theta: np.ndarray) -> _Point:

@@ -11,13 +11,13 @@ from rarefit.errors import RarefitError
 from rarefit.progress import Progress, Say, quiet, silent
 from rarefit.sheets import SheetOptions, Source
 from rarefit.workflow import provenance
-from rarefit.workflow.describing import describe
 from rarefit.workflow.measuring import Predictions, measure
 from rarefit.workflow.model import Model, load
 from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.output import check_folder
 from rarefit.workflow.predictions import prediction_table
 from rarefit.workflow.reporting import evaluation_report
+from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.run import Run, measured_tables
 from rarefit.workflow.scored import JOINING, Scored, from_columns, from_model
 from rarefit.workflow.trained import subgroups_of
@@ -100,6 +100,6 @@ def _to_run(scored: Scored, options: TrainOptions, command: str, scored_by: str)
     split = np.where(usable, "test", "excluded")
     rows = prediction_table(scheme, study.keys(scored.cases), split, predictions)
     results = {"measured": by_split, "threshold_rule": scored.rule, "population": scored.population}
-    facts = describe(study, cases, labels, notes, command, **results)
+    facts = Facts.of(study, cases, labels, notes, command, **results)
     tables = measured_tables(by_split) | {"predictions": rows, "labels": labels}
     return Run(tables, notes, partial(evaluation_report, facts, scored_by), measured=by_split)

@@ -146,7 +146,7 @@ def choose_task(scheme: LabelScheme, options: TrainOptions) -> LabelTask | Class
 def _not_validated(name: str, lacking: str, n_folds: int, then: str) -> Note:
     message = (
         f"{name!r} has fewer {lacking} than the {n_folds} folds, so it cannot be validated. "
-        f"{then}, and it is left out of the macro average."
+        f"{then}, and it is left out of every average."
     )
     return Note("warning", "not_validated", name, message)
 

@@ -80,7 +80,8 @@ class LabelHead(_Linear):
         )
         moved = ~np.isnan(population) & (prevalence > 0) & (prevalence < 1)
         intercept[moved] += np.log(odds_factor(prevalence[moved], population[moved]))
-        threshold[moved] = restate(threshold[moved], prevalence[moved], population[moved])
+        # Rounded, or a threshold that was given as 0.1 would come back as 0.09999999999999998.
+        threshold[moved] = restate(threshold[moved], prevalence[moved], population[moved]).round(14)
         prevalence[moved] = population[moved]
         return self._from_arrays(np.array(self.coef), intercept, threshold, prevalence)
 

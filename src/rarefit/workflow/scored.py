@@ -1,5 +1,6 @@
 """A labelled sheet with a score for each row, from its own columns or from a saved model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,12 +13,14 @@ from rarefit.metrics.scoring import are_probabilities
 from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.notes import Note
 from rarefit.progress import Progress
+from rarefit.report.numbers import percent
 from rarefit.sheets import Cases, LabelScheme, Sheet, Source, Study, read_sheet, read_study
 from rarefit.workflow.heads import LabelHead, flags
 from rarefit.workflow.measuring import Predictions
 from rarefit.workflow.model import Model
 from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence
+from rarefit.workflow.reporting.wording import listed
 
 JOINING = {"images", "embeddings", "id", "backbone", "skip_bad_images", "device"}
 """The options that join rows to their vectors."""
@@ -83,7 +86,7 @@ def from_columns(data: Source, pattern: str, options: TrainOptions) -> Scored:
         study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
     columns = _score_columns(_evaluated(study).sheet, pattern, study.scheme)
     scores = np.column_stack([_read_scores(column) for column in columns])
-    study = study.noting(_missing_scores(columns))
+    study = study.noting([note for column in columns for note in _score_notes(column)])
     population = parse_prevalence(options.prevalence, study.scheme)
     if study.scheme.task == "multiclass":
         options.refuse("threshold", "applies to one finding. Choose a class with --positive")
@@ -101,7 +104,10 @@ def from_model(data: Source, model: Model, options: TrainOptions, progress: Prog
     study = read_study(sheet, options, default_features=False, scheme=model.labels)
     population, model = parse_prevalence(options.prevalence, model.labels), model.restated(options.prevalence)
     inputs = model.inputs(_evaluated(study).sheet, **options.model_dump(include=JOINING), progress=progress)
-    study = replace(study.noting(inputs.notes), id_column=inputs.id_column or study.id_column)
+    study = replace(
+        study.noting([*inputs.notes, _assumed_prevalence(model, options)]),
+        id_column=inputs.id_column or study.id_column,
+    )
     predictions, head = model.score(inputs), model.head
     if not isinstance(head, LabelHead):
         options.refuse("threshold", "applies to one finding, and this model has classes")
@@ -153,15 +159,28 @@ def _read_scores(column: Column) -> np.ndarray:
     return numbers.values / 100 if numbers.unit == "%" else numbers.values
 
 
-def _missing_scores(columns: list[Column]) -> list[Note]:
-    gaps = {column.name: int(np.isnan(column.numbers.values).sum()) for column in columns}
-    return [
-        Note(
-            "warning", "missing_scores", name, f"Left out {counted(n_rows, 'row')} with no score in {name!r}."
+def _score_notes(column: Column) -> Iterator[Note]:
+    name, missing = column.name, np.isnan(column.numbers.values)
+    if missing.any():
+        message = f"Left out {counted(int(missing.sum()), 'row')} with no score in {name!r}."
+        yield Note("warning", "missing_scores", name, message)
+    distinct = np.unique(column.numbers.values[~missing]).tolist()
+    if len(distinct) == 1:
+        yield Note("warning", "no_signal", name, f"{name!r} has no usable signal: every score is the same.")
+    elif distinct == [0, 1]:
+        message = (
+            f"{name!r} holds only 0 and 1, so its AUROC is the mean of sensitivity and specificity, and its "
+            "log loss and calibration mean little. Give the risks behind the decisions, if there are any."
         )
-        for name, n_rows in gaps.items()
-        if n_rows
-    ]
+        yield Note("note", "yes_or_no_scores", name, message)
+
+
+def _assumed_prevalence(model: Model, options: TrainOptions) -> Note:
+    shares = zip(model.names, model.head.prevalence, strict=True)
+    message = f"The risks assume a prevalence of {listed(f'{percent(p)} for {name}' for name, p in shares)}."
+    if model.options.get("prevalence") and not options.prevalence:
+        message += " These rows count as that population. If their cases were oversampled, give --prevalence."
+    return Note("note", "prevalence", "model", message)
 
 
 def _with_models_patients(options: TrainOptions, model: Model, sheet: Sheet) -> TrainOptions:

@@ -13,7 +13,6 @@ from rarefit.notes import Note
 from rarefit.sheets import Cases, Study
 from rarefit.workflow import provenance
 from rarefit.workflow.dataset import Dataset
-from rarefit.workflow.describing import describe, sample_of
 from rarefit.workflow.fitting import Fitted
 from rarefit.workflow.folding import Folds
 from rarefit.workflow.heads import LabelHead
@@ -24,7 +23,7 @@ from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence
 from rarefit.workflow.predictions import place, prediction_table, spread
 from rarefit.workflow.reporting import training_report
-from rarefit.workflow.reporting.facts import Facts, Training
+from rarefit.workflow.reporting.facts import Facts, Sample, Training
 from rarefit.workflow.run import Run, measured_tables
 
 
@@ -130,7 +129,7 @@ class Trained:
         study, given = self._study, self.options.to_record(only_given=True)
         command = provenance.command_line("train", study.cases.sheet.source, given)
         flagging = {"threshold_rule": str(self.options.threshold), "population": self._population}
-        return describe(study, study.training, labels, notes, command, measured=measured, **flagging)
+        return Facts.of(study, study.training, labels, notes, command, measured=measured, **flagging)
 
     def _training_facts(self) -> Training:
         test, recipe = self._study.test, self.model.embedding.recipe if self.model.embedding else None
@@ -142,7 +141,7 @@ class Trained:
             explanation=self.explanation,
             fold_column=self.options.site_column,
             embedding=recipe.backbone if recipe else self.model.options["embeddings"],
-            test=None if test is None else sample_of(test.take(self.dataset.test_usable)),
+            test=None if test is None else Sample.of(test.take(self.dataset.test_usable)),
         )
 
 

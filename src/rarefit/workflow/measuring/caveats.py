@@ -10,6 +10,7 @@ from rarefit.notes import Note
 from rarefit.workflow.measuring.outcomes import Estimates, Outcomes
 
 _TOLERATED = 1.25  # Observed over expected within this factor of 1 raises no alarm.
+_REVERSED = 0.45  # By chance, the interval of one useless label in 40 ends under 0.5.
 
 
 def caveats(outcomes: Outcomes, counts: pd.DataFrame, by_label: list[Estimates]) -> list[Note]:
@@ -17,6 +18,8 @@ def caveats(outcomes: Outcomes, counts: pd.DataFrame, by_label: list[Estimates])
     notes = list(_empty_values(counts, outcomes.cross_validated))
     for name, estimates in zip(outcomes.names, by_label, strict=True):
         notes += _miscalibration(name, estimates.get("observed_over_expected", Estimate()), rows)
+        if not outcomes.cross_validated:
+            notes += _reversal(name, estimates.get("auroc", Estimate()))
     return notes
 
 
@@ -26,13 +29,14 @@ def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]
     if names := _listed(counts, ~counts["probabilities"]):
         message = (
             f"The scores for {names} go outside 0 to 1, so they are not probabilities. They get the "
-            "ranking metrics, and no Brier score, log loss, calibration or decision curve."
+            "ranking metrics, and no Brier score, log loss, calibration or decision curve. For flags, give "
+            "--threshold a number on their scale, or a rule such as sensitivity=0.9."
         )
         yield Note("note", "not_probabilities", names, message)
     if not cross_validated and (names := _listed(counts, one_sided)):
         message = (
             f"The test rows lack either positives or negatives of {names}. "
-            "Metrics that need both are empty, and macro leaves these out."
+            f"Metrics that need both are empty{', and macro leaves these out' * (len(counts) > 1)}."
         )
         yield Note("warning", "not_measured", names, message)
     if cross_validated and (names := _listed(counts, few)):
@@ -45,6 +49,15 @@ def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]
 
 def _listed(counts: pd.DataFrame, chosen: pd.Series) -> str:
     return ", ".join(map(str, counts["label"][chosen]))
+
+
+def _reversal(name: str, auroc: Estimate) -> Iterator[Note]:
+    if auroc.high < _REVERSED:
+        message = (
+            f"The scores for {name} rank negatives above positives (AUROC {auroc.value:.2f}). Check that a "
+            "higher score means more likely positive, and that the right class is the positive one."
+        )
+        yield Note("warning", "reversed_scores", str(name), message)
 
 
 def _miscalibration(name: str, ratio: Estimate, rows: str) -> Iterator[Note]:

@@ -12,7 +12,10 @@ _MOST_WARNINGS, _MOST_CAUTIONS = 3, 5  # On the first screen.
 _MOST_NOTES, _MOST_OPEN_NOTES = 200, 12
 _ENOUGH_POSITIVES = 100
 # These make the headline numbers mislead, so they come first.
-_GRAVEST = ("leakage", "other_findings", "no_signal", "calibration", "optimistic_threshold", "not_converged")
+_GRAVEST = (
+    *("leakage", "other_findings", "no_signal", "reversed_scores", "calibration"),
+    *("optimistic_threshold", "not_converged", "not_validated"),
+)
 
 
 def distrust_card(facts: Facts, results: Results | None = None, training: Training | None = None) -> Card:
@@ -63,10 +66,14 @@ def _in_words(check: str) -> str:
 def _limits(facts: Facts, results: Results, training: Training | None) -> Iterator[str]:
     if not all(counts.probabilities for counts in results.counts.values()):
         yield "Scores outside 0 to 1 rank the cases, but are not risks."
+    if facts.messages("yes_or_no_scores"):
+        yield "Scores of just 0 and 1 are decisions, not risks: read sensitivity and specificity."
     if training is None:
         yield "If the model was trained or tuned on any of these patients, the results are too good."
     elif training.test:
         yield "Unless the test set comes from another hospital or period, expect less there."
+    elif training.fold_column:
+        yield f"Each value of {training.fold_column} was held out in turn. Subgroups shows how they differ."
     else:
         yield "All results come from this one data set. Expect less at another hospital."
     if facts.group is None:

@@ -19,21 +19,22 @@ def label_blocks(facts: Facts, gallery: Gallery) -> list[Block]:
 
 
 def label_table(facts: Facts) -> Table:
+    weighs = facts.task != "multiclass" and set(facts.measured) != {"test"}  # Evaluation weighs nothing.
     rows = [
         [
             row.label,
             f"{count(row.positives)} of {count(row.rows)}",
             f"{count(row.positive_patients)} of {count(row.patients)}",
             percent(row.prevalence),
-            f"{decimal(row.w_pos)} : {decimal(row.w_neg)}",
+            *[f"{decimal(row.w_pos)} : {decimal(row.w_neg)}"] * weighs,
         ]
         for row in facts.labels.sort_values("positives", ascending=False, kind="stable").itertuples()
     ]
-    header = [facts.noun.capitalize(), "Positive rows", "Positive patients", "Prevalence", "Weights"]
-    caption = (
-        "An unknown label is left out, never counted as negative. The weights, of a positive and of a "
-        "negative row, are those that would make the two sides count the same."
-    )
+    header = [facts.noun.capitalize(), "Positive rows", "Positive patients", "Prevalence"]
+    caption = "An unknown label is left out, never counted as negative."
+    if weighs:
+        header.append("Weights")
+        caption += " The weights, of a positive and of a negative row, would make both sides count the same."
     return Table(f"Counts in {facts.sample.name}", header, rows, caption, compact=True)
 
 

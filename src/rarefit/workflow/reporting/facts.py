@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 
+from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.notes import Note
-from rarefit.workflow.reporting.wording import counted
+from rarefit.report.numbers import percent
+from rarefit.workflow import provenance
+from rarefit.workflow.reporting.wording import counted, listed
 
 if TYPE_CHECKING:
     from rarefit.explain.tables import Explanation
+    from rarefit.sheets import Cases, Study
     from rarefit.validation.options import Search
     from rarefit.validation.results import ValidatedClasses, ValidatedLabels
     from rarefit.workflow.measuring import Measured
@@ -25,6 +29,10 @@ class Sample:
     name: str
     rows: int
     patients: int
+
+    @classmethod
+    def of(cls, cases: Cases) -> Self:
+        return cls(cases.sheet.source, len(cases), cases.n_patients)
 
     @property
     def size(self) -> str:
@@ -49,6 +57,31 @@ class Facts:
     threshold_rule: str = "prevalence"
     population: Mapping[str, float] = field(default_factory=dict)  # Prevalence, where risks were restated.
 
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        cases: Cases,
+        labels: pd.DataFrame,
+        notes: Sequence[Note],
+        command: str,
+        **results: Any,
+    ) -> Self:
+        """`results` are the fields that only measuring fills."""
+        scheme = study.scheme
+        return cls(
+            scheme.task,
+            Sample.of(cases),
+            labels,
+            notes,
+            command,
+            provenance.versions(),
+            group=study.group_column,
+            outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
+            positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
+            **results,
+        )
+
     @property
     def noun(self) -> str:
         return "class" if self.task == "multiclass" else "label"
@@ -62,6 +95,31 @@ class Facts:
     def has_thresholds(self) -> bool:
         """Classes have none, nor has a constant risk, nor scores that the rule cannot apply to."""
         return any(each.counts["threshold"].notna().any() for each in self.measured.values())
+
+    @property
+    def threshold_origin(self) -> str:
+        """Completes "The threshold was ..."."""
+        rule = ThresholdRule.parse(self.threshold_rule, any_scale=True)
+        how = {
+            "prevalence": "set to the prevalence",
+            "youden": "chosen to maximise Youden’s index",
+            "f1": "chosen to maximise F1",
+            "fixed": f"fixed at {rule.value:g}",
+            "sensitivity": f"chosen to reach a sensitivity of {100 * rule.value:g}%",
+            "specificity": f"chosen to reach a specificity of {100 * rule.value:g}%",
+            "cost": f"chosen to minimise cost (one miss counting as {rule.value:g} false alarms)",
+        }[rule.name]
+        if self.messages("optimistic_threshold"):
+            return f"{how} on these same rows, which is optimistic"
+        return f"{how} on held-out training rows" if rule.searches else how
+
+    @property
+    def restated(self) -> str:
+        """The population's prevalences: "2.0% for death and 0.5% for stroke"."""
+        return listed((f"{percent(share)} for {label}" for label, share in self.population.items()), 30)
+
+    def messages(self, check: str) -> list[str]:
+        return [note.shareable for note in self.notes if note.check == check]
 
     @property
     def subject(self) -> str:

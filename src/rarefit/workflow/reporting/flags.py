@@ -8,7 +8,6 @@ import numpy as np
 from rarefit.report.numbers import count, percent, significant
 from rarefit.report.page import Cell, Columns, Row, Table, Text
 from rarefit.workflow.reporting.facts import Facts
-from rarefit.workflow.reporting.wording import threshold_words
 
 _FEWEST_IN_A_THOUSAND = 5  # With fewer positives, rounding would hide how many are missed.
 
@@ -35,8 +34,8 @@ def thousand_sentence(facts: Facts, counts: Any) -> str:
 
 def flag_columns(facts: Facts, counts: Any) -> Columns:
     """The flags in words, beside their confusion matrix."""
-    text = f"{thousand_sentence(facts, counts)} The threshold, {significant(counts.threshold)}, was "
-    text += f"{threshold_words(facts.threshold_rule)}."
+    threshold = f"The threshold, {significant(counts.threshold)}, was {facts.threshold_origin}."
+    text = f"{thousand_sentence(facts, counts)} {threshold}"
     if 0 < counts.implied_cost < math.inf:
         text += f" Acting at that risk counts one miss as {significant(counts.implied_cost, 2)} false alarms."
     rows: list[Row] = [

@@ -47,7 +47,9 @@ class LabelView:
             metric_table(
                 "Ranking and risks", self.results, self.label, _RANKING + _CALIBRATION, self._caveat()
             ),
-            metric_table("Flags", self.results, self.label, _FLAGS),
+            metric_table(
+                "When it is the prediction" if self._is_class else "Flags", self.results, self.label, _FLAGS
+            ),
         ]
         yield Columns([table for table in tables if table.rows] or [Text("Nothing could be measured.")])
         if (grid := self.results.curve("grid", self.label)) is None:
@@ -85,13 +87,14 @@ class LabelView:
         return caveat
 
     def _roc(self) -> Figure:
+        dot = ", and the dot marks the flags in use" if self.results.has(self.label, "sensitivity") else ""
         return self._draw(
             "roc",
             plot_roc,
             point=(1 - self._value("specificity"), self._value("sensitivity")),
             title="ROC curve",
             caption="Each threshold trades positives found against false alarms; top left is best. "
-            "The dashed line is chance, and the dot marks the flags in use.",
+            f"The dashed line is chance{dot}.",
             alt=f"The area under it is {self._text('auroc')}.",
         )
 

@@ -7,10 +7,8 @@ import pandas as pd
 
 from rarefit.report.numbers import interval, with_interval
 from rarefit.report.page import Cell
-from rarefit.workflow.measuring import Measured
+from rarefit.workflow.measuring import MACRO, Measured
 from rarefit.workflow.reporting.wording import METRICS
-
-MACRO = "macro"
 
 
 class Estimates:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rarefit.report.numbers import count, percent
+from rarefit.report.numbers import count
 from rarefit.report.page import Block, Text
 from rarefit.validation.results import LabelModels
 from rarefit.workflow.reporting.facts import Facts, Training
-from rarefit.workflow.reporting.wording import STRATEGIES, counted, listed, threshold_words
+from rarefit.workflow.reporting.wording import STRATEGIES, counted, listed
 
 _MOST_NAMED = 30
 _PENALTIES = {
@@ -48,7 +48,10 @@ def _paragraph(facts: Facts, sentences: list[str]) -> list[Block]:
 
 def _sample(facts: Facts) -> str:
     counts = (f"{count(row.positives)} for {row.label}" for row in facts.labels.itertuples())
-    return f"The data had {facts.sample.size}; positive rows numbered {listed(counts, _MOST_NAMED)}."
+    sentence = f"The data had {facts.sample.size}; positive rows numbered {listed(counts, _MOST_NAMED)}."
+    if most_unknown := facts.sample.rows - facts.labels["rows"].min():
+        sentence += f" Where a label was unknown (in up to {counted(most_unknown, 'row')}), it was left out."
+    return sentence
 
 
 def _fitting(training: Training) -> Iterator[str]:
@@ -70,9 +73,11 @@ def _fitting(training: Training) -> Iterator[str]:
         yield f"Continuous predictors entered as restricted cubic splines{_share(model.curved)}."
     if np.any(model.weighted):
         yield f"Classes were weighted to balance{_share(model.weighted)}."
-        yield "The risks of a weighted fit were recalibrated on held-out predictions."
     elif isinstance(model, LabelModels) and len(search.weightings) > 1:
         yield "Class weights were not used, since they did not clearly lower held-out log loss."
+    has_code = not isinstance(model, LabelModels) and model.decoder.code is not None
+    if search.penalised or np.any(model.weighted) or has_code:
+        yield "Risks were recalibrated on held-out predictions."
 
 
 def _share(used: np.ndarray | bool) -> str:
@@ -95,12 +100,9 @@ def _validation(facts: Facts, training: Training) -> Iterator[str]:
 
 def _measurement(facts: Facts) -> Iterator[str]:
     if facts.has_thresholds:
-        yield f"A case was flagged at or above a threshold {threshold_words(facts.threshold_rule)}."
+        yield f"A case was flagged at or above a threshold {facts.threshold_origin}."
     if facts.population:
-        shares = listed(
-            (f"{percent(share)} for {label}" for label, share in facts.population.items()), _MOST_NAMED
-        )
-        yield f"Risks and predictive values refer to a prevalence of {shares}."
+        yield f"Risks and predictive values refer to a prevalence of {facts.restated}."
     yield (
         "The 95% intervals treat the patient as the unit: DeLong’s variance for AUROC, in Obuchowski’s form "
         "where patients repeat, Wilson’s interval with a design effect for proportions, and a bootstrap "

@@ -50,10 +50,9 @@ def evaluation_report(facts: Facts, scored_by: str) -> dict[str, str]:
     """`scored_by` completes "We evaluated ...", as in "the model in run-1"."""
     gallery, results = Gallery(), Results(facts.measured["test"])
     lead = f"Measured on {facts.sample.size} from {facts.sample.name}."
+    what = f"{scored_by[0].upper()}{scored_by[1:]}. {summary.data_sentence(facts)}"
     cards = [
-        Card(
-            "What was evaluated", [f"{scored_by[0].upper()}{scored_by[1:]}. {summary.data_sentence(facts)}"]
-        ),
+        Card("What was evaluated", [what, *facts.messages("prevalence")]),
         summary.performance_card(facts, results),
         distrust_card(facts, results),
     ]

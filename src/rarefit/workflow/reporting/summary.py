@@ -39,7 +39,7 @@ def tiles(facts: Facts, results: Results) -> list[Tile]:
 def picture(facts: Facts, results: Results, gallery: Gallery) -> Block | None:
     """A thousand patients for one label; for several, the best and the worst."""
     if results.overall != MACRO:
-        crowd = per_thousand(results.counts[results.overall])
+        crowd = results.has(results.overall, "sensitivity") and per_thousand(results.counts[results.overall])
         return Crowd(f"Of 1,000 {facts.unit}s", crowd) if crowd else None
     metric = _ranking_metric(facts)
     ranked, (name, style, _), half = results.ranked(metric), METRICS[metric], _MOST_PICTURED // 2
@@ -81,9 +81,10 @@ def data_sentence(facts: Facts) -> str:
 def trained_card(facts: Facts, training: Training) -> Card:
     model = training.validated.model
     strategy = f", as {STRATEGIES[model.strategy]}" if isinstance(model, ClassModel) else ""
-    assumed = (
-        "the prevalence given for the population" if facts.population else "the prevalence in these rows"
-    )
+    assumed = "the prevalence in these rows"
+    if facts.population:
+        others = f", and otherwise {assumed}" if len(facts.population) < len(facts.labels) else ""
+        assumed = f"a prevalence of {facts.restated}{others}"
     sentence = f"Logistic regression on {training.inputs}{strategy}. {data_sentence(facts)}"
     return Card("What was trained", [f"{sentence} Its risks assume {assumed}."])
 
@@ -120,19 +121,22 @@ def performance_card(facts: Facts, results: Results, cross_validated: Sequence[R
 
 def _accuracy_sentence(results: Results) -> str:
     commonest = max(counts.prevalence for counts in results.counts.values())
-    return (
-        f"It names the right class in {percent(results.value(MACRO, 'accuracy'))} of cases; always naming "
-        f"the commonest would get {percent(commonest)}."
+    value, low, _ = results.bounds(MACRO, "accuracy")
+    sentence = (
+        f"It names the right class in {percent(value)} of cases; always naming the commonest would get "
+        f"{percent(commonest)}."
     )
+    return sentence if low > commonest else f"{sentence} The model is not clearly more accurate than that."
 
 
 def _auroc_sentence(facts: Facts, results: Results) -> str:
-    value, low, _ = results.bounds(results.overall, "auroc")
+    value, low, high = results.bounds(results.overall, "auroc")
     sentence = (
         f"{'On average, given' if results.overall == MACRO else 'Given'} one positive and one negative "
         f"{facts.unit}, it ranks the positive higher {percent(value)} of the time; a coin would manage 50%."
     )
-    return sentence if low > 0.5 else f"{sentence} That is not clearly better than chance."
+    verdict = "worse than chance" if high < 0.5 else "not clearly better than chance"
+    return sentence if low > 0.5 else f"{sentence} That is {verdict}."
 
 
 def _ranking_metric(facts: Facts) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.report.numbers import Format, count, decimal, percent, significant
 
 MOST_DRAWERS = 50  # Labels that get curves and tables of their own. The CSV files have them all.
@@ -72,17 +71,3 @@ def listed(names: Iterable[object], most: int = 5) -> str:
 def first_of(shown: int, total: int, words: str) -> str:
     """ ": the 16 strongest of 40", to follow a title; nothing if all are shown."""
     return f": the {shown} {words} of {count(total)}" if shown < total else ""
-
-
-def threshold_words(rule: str) -> str:
-    """Completes "The threshold was ..."."""
-    parsed = ThresholdRule.parse(rule, any_scale=True)
-    return {
-        "prevalence": "set to the prevalence",
-        "youden": "chosen to maximise Youden’s index",
-        "f1": "chosen to maximise F1",
-        "fixed": f"fixed at {parsed.value:g}",
-        "sensitivity": f"chosen to reach a sensitivity of {100 * parsed.value:g}%",
-        "specificity": f"chosen to reach a specificity of {100 * parsed.value:g}%",
-        "cost": f"chosen to minimise cost, with one miss counting as {parsed.value:g} false alarms",
-    }[parsed.name]
