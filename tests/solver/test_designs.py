@@ -130,3 +130,17 @@ def test_a_memory_map_is_read_in_blocks(tmp_path):
 def test_a_missing_gpu_is_named():
     with pytest.raises(RarefitError, match="'cuda' cannot be used"):
         LogisticClassifier(device="cuda").fit(X, CLASSES)
+
+
+@pytest.mark.parametrize(("mixed", "mean", "order"), [(0, 1, "C"), (1, 1, "F"), (1, 1e6, "C")])
+def test_a_large_array_used_in_place_gives_the_same_fit_as_a_copy(mixed, mean, order):
+    rng = np.random.default_rng(0)
+    large = np.asarray(rng.normal(size=(8000, 300)) + mixed * rng.normal(size=(8000, 1)) + mean, order=order)
+    large[:, 0] = large[:, 0] > mean
+    y, rows = large[:, 1] - mean + rng.logistic(size=8000) > 2, np.arange(8001) % 8000
+    # A row of weight 0 changes nothing, except that the others must be gathered.
+    copied = LogisticClassifier(np.inf).fit(large[rows], y[rows], np.arange(8001) < 8000)
+    assert LogisticClassifier(np.inf).fit(large, y).coef_ == pytest.approx(copied.coef_, abs=1e-6)
+    lasso = LogisticClassifier(0.05, l1_ratio=1)
+    expected = lasso.fit(large[rows], y[rows], np.arange(8001) < 8000).coef_
+    assert lasso.fit(large, y).coef_ == pytest.approx(expected, abs=1e-3)

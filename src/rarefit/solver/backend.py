@@ -79,6 +79,8 @@ def dense(matrix: Any) -> Any:
 
 def forward(X: Any, coef: Any) -> Any:
     """(problems, rows) margins. Rows run along the last axis, where elementwise loops are fastest."""
+    if X.shape[1] < coef.shape[1]:  # It lacks the intercept's column of ones.
+        return forward(X, coef[:, :-1]) + coef[:, -1:]
     if sparse.issparse(X):
         return np.ascontiguousarray((X @ coef.T).T)
     if not (tiles := _tiles(X, len(coef))).size:
@@ -89,8 +91,10 @@ def forward(X: Any, coef: Any) -> Any:
     return margins
 
 
-def backward(X: Any, residuals: Any) -> Any:
-    """residuals @ X: the (problems, columns) gradient."""
+def backward(X: Any, residuals: Any, width: int) -> Any:
+    """residuals @ X: the (problems, width) gradient."""
+    if X.shape[1] < width:
+        return np.column_stack([backward(X, residuals, width - 1), residuals.sum(axis=1)])
     if not (tiles := _tiles(X, len(residuals))).size:
         return residuals @ X
     whole = tiles.shape[0] * tiles.shape[1]

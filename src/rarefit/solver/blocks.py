@@ -12,7 +12,7 @@ from rarefit.solver.backend import Backend, all_sparse, dense
 from rarefit.solver.problems import Outcomes, Problems
 
 NARROW = 96  # Up to this width, blocks are stored by column, where products and sums run faster.
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**22
 _WORK_WORTH_A_BLOCK = 2 * 10**6
 _FEWEST_ROWS = 192
 _MOST_ROWS = 8192
@@ -26,8 +26,20 @@ class Source:
     shift: NDArray
     backend: Backend
     keep: bool  # Hold each block once read, rather than read it for every pass.
+    in_place: bool = False  # Products use the rows where they lie.
 
-    def read(self, rows: NDArray) -> Any:
+    def hold(self, blocks: list[NDArray]) -> list[Any]:
+        """Each block's features if they are to be kept, or else None."""
+        if not self.keep:
+            return [None] * len(blocks)
+        if all_sparse(self.parts) or self.backend.device:
+            return [self.read(rows) for rows in blocks]
+        # One large allocation gets huge pages, which are several times quicker to fill.
+        ends = np.cumsum([0, *map(len, blocks)]) * (len(self.shift) + 1)
+        spaces = np.split(np.empty(ends[-1], self.backend.dtype), ends[1:-1])
+        return [self.read(rows, space) for rows, space in zip(blocks, spaces, strict=False)]
+
+    def read(self, rows: NDArray, space: NDArray | None = None) -> Any:
         run = rows[-1] - rows[0] + 1 == len(rows) and (np.diff(rows) == 1).all()
         pieces = [part[slice(rows[0], rows[-1] + 1) if run else rows] for part in self.parts]
         if all_sparse(self.parts):
@@ -37,7 +49,8 @@ class Source:
                 X = X - ones @ sparse.csr_array(np.append(self.shift, 0)[None])
             return X.astype(self.backend.dtype, copy=False)
         width = len(self.shift) + 1
-        X = np.empty((len(rows), width), self.backend.dtype, order="F" if width <= NARROW else "C")
+        space = np.empty(len(rows) * width, self.backend.dtype) if space is None else space
+        X = space.reshape(len(rows), width, order="F" if width <= NARROW else "C")
         X[:, -1] = 1
         start = 0
         for piece in pieces:
@@ -66,10 +79,10 @@ class Source:
 class Block:
     """Holds only the targets and subsets that touch its rows, so that rows that sit out cost nothing."""
 
-    def __init__(self, source: Source, outcomes: Outcomes, rows: NDArray, first_row: int = 0) -> None:
+    def __init__(self, source: Source, outcomes: Outcomes, rows: NDArray, kept: Any, first_row: int) -> None:
         self.source, self.backend, self._rows = source, source.backend, rows
         self.rows = rows + first_row
-        self._kept = source.read(rows) if source.keep else None
+        self._kept = kept
         own = outcomes.take(rows)
         self.weight = np.ones(len(rows)) if own.weight is None else own.weight
 
@@ -85,8 +98,16 @@ class Block:
         self.weights = self.backend.put(own.subsets[self.subsets].take(own.cell, axis=1) * self.weight)
         self._target_row, self._subset_row = np.cumsum(self.targets) - 1, np.cumsum(self.subsets) - 1
 
-    def features(self) -> Any:
-        return self.source.read(self._rows) if self._kept is None else self._kept
+    def features(self, stride: int = 1) -> Any:
+        if self._kept is None:
+            return self.source.read(self._rows[::stride])
+        return self._kept if stride == 1 else self._kept[::stride]
+
+    def quickest(self) -> Any:
+        """The features, or the caller's own rows, without the column of ones, if those will do."""
+        if self.source.in_place:
+            return np.asarray(self.source.parts[0][self._rows[0] : self._rows[-1] + 1])
+        return self.features()
 
     def touched_by(self, problems: Problems) -> tuple[NDArray, Problems]:
         """The positions of the problems that use these rows, and those problems in the block's own terms."""
@@ -95,10 +116,16 @@ class Block:
         return at, Problems(self._target_row[own.target], self._subset_row[own.subset], own.w_pos, own.w_neg)
 
 
+def make_blocks(source: Source, outcomes: Outcomes, rows: list[NDArray], first_row: int = 0) -> list[Block]:
+    return [
+        Block(source, outcomes, own, kept, first_row)
+        for own, kept in zip(rows, source.hold(rows), strict=True)
+    ]
+
+
 def cut_rows(source: Source, outcomes: Outcomes, span: int, n_shards: int = 1) -> list[NDArray]:
     """The rows of each block. Within each `span`, rows that sit out of the same problems go together."""
-    used = np.arange(len(outcomes.cell)) if outcomes.weight is None else outcomes.weight.nonzero()[0]
-    cuts, company = [0], outcomes.company()
+    used, cuts, company = outcomes.used(), [0], outcomes.company()
     if company.any():
         key = used // span * (company.max() + 1) + company[used]
         order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
@@ -120,11 +147,25 @@ def cut_rows(source: Source, outcomes: Outcomes, span: int, n_shards: int = 1) -
     ]
 
 
-def choose_shift(parts: list[Any], weight: NDArray | None) -> NDArray:
+def usable_in_place(parts: list[Any], outcomes: Outcomes, backend: Backend) -> bool:
+    """Whether only a shift could call for a copy. On large data it takes as long as several passes."""
+    X, all_rows = parts[0], outcomes.weight is None or outcomes.weight.all()
+    plain = len(parts) == 1 and isinstance(X, np.ndarray) and X.dtype == backend.dtype and X.flags.forc
+    return bool(
+        plain and X.nbytes > 2**24 and not backend.device and all_rows and not outcomes.company().any()
+    )
+
+
+def choose_shift(parts: list[Any], outcomes: Outcomes, backend: Backend) -> NDArray:
     """A value near each column's centre, from a few rows. Columns of 0 and 1 stay as they are, and so
     do those that shifting would rob of their zeros."""
-    used = np.arange(parts[0].shape[0]) if weight is None else weight.nonzero()[0]
+    used = outcomes.used()
     rows, shifts = used[:: max(1, len(used) // 64)], []
+    if usable_in_place(parts, outcomes, backend):
+        sample = parts[0][rows].astype(float)
+        with np.errstate(invalid="ignore"):
+            if (np.abs(sample.mean(axis=0)) <= 10 * sample.std(axis=0)).all():
+                return np.zeros(sample.shape[1])
     for part in parts:
         sample, shift = part[rows], np.zeros(part.shape[1], np.result_type(part.dtype, np.float32))
         full = sample.count_nonzero(axis=0) == len(rows) if sparse.issparse(part) else slice(None)

@@ -31,7 +31,7 @@ def open_design(
     """The design of matrices that stand side by side. `standardize` scales the columns that are not 0/1."""
     parts = [part for part in parts if part.shape[1]] or list(parts)
     backend = Backend.choose(parts, device)
-    shift = choose_shift(parts, outcomes.weight)
+    shift = choose_shift(parts, outcomes, backend)
     with open_shards(parts, shift, backend, outcomes) as shards:
         entries = sum(part.size for part in parts)
         yield Design(shards, outcomes, backend, shift, standardize, entries)
@@ -60,7 +60,8 @@ class Design:
         if not np.isfinite(squares).all():
             column = np.isfinite(squares).argmin()
             raise RarefitError(f"Input X contains NaN, infinity or a value too large, in column {column}.")
-        self.total_weight = sums[-1]
+        self.total_weight = self.n_rows if outcomes.weight is None else outcomes.weight.sum()
+        sums[-1] = squares[-1] = self.total_weight
         # A weight above 1 stands for repeated rows; smaller ones only rescale the loss.
         self.row_weight = min(
             1.0, 1.0 if outcomes.weight is None else outcomes.weight[outcomes.weight > 0].mean()

@@ -20,15 +20,15 @@ def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary:
     the weight on each side of every (target, subset)."""
     sums, squares, other, sides = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((2, *shape))
     for block in blocks:
-        xp, get, X = block.backend.xp, block.backend.get, block.features()
-        weight = block.backend.put(block.weight)
+        xp, get, X = block.backend.xp, block.backend.get, block.quickest()
+        weight, own = block.backend.put(block.weight), slice(X.shape[1])
         with np.errstate(invalid="ignore", over="ignore"):
             squared = X * X
-            sums += get(weight @ X)
-            squares += get(weight @ squared)
+            sums[own] += get(weight @ X)
+            squares[own] += get(weight @ squared)
             if find_binary:
                 squared -= X
-                other += get(weight @ abs(squared))
+                other[own] += get(weight @ abs(squared))
         touched = np.ix_(block.targets, block.subsets)
         for side, rows in zip(sides, (block.signs > 0, block.signs < 0), strict=True):
             side[touched] += get(xp.astype(rows, xp.float64) @ xp.astype(block.weights, xp.float64).T)
@@ -41,11 +41,11 @@ def second_moments(blocks: list[Block], stride: int, probes: NDArray | None) -> 
     sums: Any = 0.0
     for block in blocks:
         put, get = block.backend.put, block.backend.get
-        X, weight = block.features()[::stride], block.weight[::stride]
+        X, weight = block.features(stride), block.weight[::stride]
         if probes is None:
             moments += get(gram(X, put(np.sqrt(weight))))
         else:
-            moments += get((forward(X, put(probes)) * put(weight)) @ X)
+            moments += get(backward(X, forward(X, put(probes)) * put(weight), X.shape[1]))
         sums += get(put(weight) @ X)
     return moments, sums
 
@@ -61,7 +61,9 @@ def evaluate(
         loss[at] += block_loss
         if with_gradient:
             curvature[at] += block_curvature.reshape(len(own), -1)
-            gradient[at] += block.backend.get(backward(X, residuals)).reshape(len(own), *coef.shape[1:])
+            gradient[at] += block.backend.get(backward(X, residuals, coef.shape[2])).reshape(
+                len(own), *coef.shape[1:]
+            )
     return loss, curvature, gradient
 
 
@@ -75,6 +77,7 @@ def hessians(
     packed = np.zeros((len(coef), n_pairs, len(first)))
     for block, X, at, own, margins in _margins(blocks, problems, coef):
         curvatures = objective.curvatures(margins, block, own)
+        X = X if X.shape[1] == coef.shape[2] else block.features()
         grams = _packed_grams(
             X if columns is None else X[:, columns], curvatures, (first, second), block.backend
         )
@@ -110,7 +113,7 @@ def _margins(blocks: list[Block], problems: Problems, coef: NDArray) -> Any:
         at, own = block.touched_by(problems)
         if not len(at):
             continue
-        X = block.features()
+        X = block.quickest()
         at_once = max(_CELLS_AT_ONCE // len(block.rows), min(coef.shape[2], 256)) // coef.shape[1] + 1
         for start in range(0, len(at), at_once):
             some = slice(start, start + at_once)

@@ -86,7 +86,21 @@ class LowRank:
         return (self._directions.T * self._variances) @ self._directions + np.diag(self._remainder)
 
 
-Preconditioner = Factored | LowRank
+class Diagonal:
+    """For columns that are all but uncorrelated."""
+
+    def __init__(self, variance: NDArray) -> None:
+        self._variance = variance + (variance == 0)
+
+    def solve(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
+        return vectors / (curvature[:, None] * self._variance + l2[:, None])
+
+    @property
+    def matrix(self) -> NDArray:
+        return np.diag(self._variance)
+
+
+Preconditioner = Factored | LowRank | Diagonal
 
 
 def choose_preconditioner(
@@ -95,9 +109,27 @@ def choose_preconditioner(
     """Factors, unless they would cost more than the passes that they save."""
     width = len(variance)
     affordable = width <= min(_WIDEST_FACTORED, n_rows) and entries * n_fits >= width**3 / 100
+    if (
+        width > _NARROW
+        and not (affordable and n_fits > 8)
+        and _uncorrelated(covariance, variance, n_rows, entries)
+    ):
+        return Diagonal(variance)
     if width <= _NARROW or affordable:
         return Factored(covariance, variance, n_rows, dtype)
     return LowRank(covariance, variance, entries, n_fits, dtype)
+
+
+def _uncorrelated(covariance: Covariance, variance: NDArray, n_rows: int, entries: int) -> bool:
+    """Whether no direction stands out from what chance gives, after a few steps of the power method."""
+    stride, width = max(1, entries // len(variance) // 1000), len(variance)
+    unit = np.divide(1, np.sqrt(variance), out=np.zeros(width), where=variance > 0)
+    probes = np.random.default_rng(0).standard_normal((2, width))
+    for _ in range(3):
+        probes /= np.linalg.norm(probes, axis=1, keepdims=True) + 1e-300
+        probes = covariance(stride, probes * unit) * unit
+    chance = (1 + np.sqrt(width * stride / n_rows)) ** 2  # The Marchenko-Pastur edge.
+    return bool(np.linalg.norm(probes, axis=1).max() < 1.1 * chance)
 
 
 def _cholesky(matrix: NDArray, ratio: float) -> NDArray:

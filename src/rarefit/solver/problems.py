@@ -21,6 +21,9 @@ class Outcomes:
     classes: NDArray | None = None  # (rows,)
     softmax: bool = False  # The targets are the classes, one against the rest, and form one problem.
 
+    def used(self) -> NDArray:
+        return np.arange(len(self.cell)) if self.weight is None else self.weight.nonzero()[0]
+
     def company(self) -> NDArray:
         """A number for each row, the same for rows that sit out of the same subsets and code columns."""
         company = _same_columns(self.subsets != 0)[self.cell]

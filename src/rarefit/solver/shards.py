@@ -14,11 +14,11 @@ from threadpoolctl import ThreadpoolController
 
 from rarefit.errors import RarefitError
 from rarefit.solver.backend import Backend, all_sparse, is_dask
-from rarefit.solver.blocks import Block, Source, cut_rows
+from rarefit.solver.blocks import Block, Source, cut_rows, make_blocks, usable_in_place
 from rarefit.solver.problems import Outcomes
 
 _WORK_WORTH_A_THREAD = 10**7
-_SECONDS_WORTH_A_THREAD = 1.5e-4  # for each block
+_SECONDS_WORTH_A_THREAD = 1.2e-4  # for each block
 
 
 class Shards(Protocol):
@@ -69,12 +69,14 @@ class _OnThreads:
     def _build(self, parts: list[Any], shift: NDArray, backend: Backend, outcomes: Outcomes) -> list[Any]:
         n_rows, size = len(outcomes.cell), sum(part.size for part in parts) * backend.dtype.itemsize
         fits = size <= memory_budget() and not any(isinstance(part, np.memmap) for part in parts)
-        source = Source(parts, shift, backend, keep=fits or all_sparse(parts) or backend.device is not None)
+        in_place = not shift.any() and usable_in_place(parts, outcomes, backend)
+        keep = (fits and not in_place) or all_sparse(parts) or backend.device is not None
+        source = Source(parts, shift, backend, keep, in_place)
         # Rows are regrouped only within spans that the system's file cache can hold.
         span = n_rows if source.keep else max(1, n_rows * memory_budget() // (4 * size))
         rows = cut_rows(source, outcomes, span, self._n_threads)
         shares = [rows[k :: self._n_threads] for k in range(min(self._n_threads, len(rows)))]
-        return self._each(lambda share: [Block(source, outcomes, own) for own in share], shares)
+        return self._each(lambda share: make_blocks(source, outcomes, share), shares)
 
     def map(self, job: Callable[..., Any], *args: Any) -> list[Any]:
         # Threads only lose on brief steps, as they wait for the interpreter's lock. The sums are the same.
@@ -129,4 +131,4 @@ class _Call:
 def _chunk_blocks(pieces: list[Any], described: tuple[NDArray, Backend, Outcomes, int]) -> list[Block]:
     shift, backend, outcomes, first_row = described
     source = Source(pieces, shift, backend, keep=True)
-    return [Block(source, outcomes, rows, first_row) for rows in cut_rows(source, outcomes, 2**31)]
+    return make_blocks(source, outcomes, cut_rows(source, outcomes, 2**31), first_row)

@@ -1,7 +1,7 @@
 """From the learners' logits back to class probabilities and classes."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,20 +113,16 @@ def _is_one_vs_rest(code: NDArray) -> bool:
     return bool(code.all() and (positive.sum(axis=0) == 1).all() and (positive.sum(axis=1) == 1).all())
 
 
-def _over_own_learners(code: NDArray, if_positive: NDArray, if_negative: NDArray) -> Any:
-    return if_positive @ (code > 0).T.astype(float) + if_negative @ (code < 0).T.astype(float)
-
-
 def _mean_loss(code: NDArray, logits: NDArray) -> NDArray:
     """The learners' mean log loss if each class were the true one."""
-    loss = softplus(logits)
-    return _over_own_learners(code, loss - logits, loss) / np.abs(code).sum(axis=1)
+    return (softplus(logits) @ np.abs(code.T) - logits @ (code.T > 0)) / np.abs(code).sum(axis=1)
 
 
 def _coupled(code: NDArray, logits: NDArray) -> NDArray:
     """Pairwise coupling: 1 / p_i = 1 + Σ_j odds of j against i, exact when the pairs agree."""
-    odds = np.exp(np.clip(logits, -500, 500))
-    return -np.log1p(_over_own_learners(code, 1 / odds, odds))
+    odds = np.exp(np.clip(logits.T, -500, 500), order="C")
+    against = [(1 / odds[word > 0]).sum(axis=0) + odds[word < 0].sum(axis=0) for word in code]
+    return -np.log1p(against).T
 
 
 def _cumulative(logits: NDArray) -> NDArray:
