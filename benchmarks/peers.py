@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import best_time
 from rarefit import LogisticClassifier
 
-GAP = 1e-5
+GAP = 1e-4  # Ten times what rarefit allows itself: in float32, L-BFGS can stall just above 1e-5.
 TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 
 
@@ -127,7 +127,7 @@ def _screen(job: Job, solvers: tuple[str, ...], gap: Callable[[Fitted], float]) 
     for solver, use in product(solvers, cores):
         for tol in tolerances.get(solver, TOLERANCES):
             setting = Setting(solver, use, tol)
-            seconds, fitted = best_time(lambda setting=setting: setting.fit(job), repeats=3, enough=2.5)
+            seconds, fitted = best_time(lambda setting=setting: setting.fit(job), repeats=3, enough=1)
             miss = max(gap(fitted), GAP)
             yield miss, seconds, setting
             if miss == GAP or seconds > 3 * fastest or seconds > 20:
