@@ -1,79 +1,19 @@
 """Row blocks: a few thousand rows of features, with their expanded targets and weights."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from rarefit.solver.backend import Backend, all_sparse, dense
+from rarefit.solver.backend import all_sparse
 from rarefit.solver.problems import Outcomes, Problems
+from rarefit.solver.source import Source
 
-NARROW = 96  # Up to this width, blocks are stored by column, where products and sums run faster.
 _BLOCK_BYTES = 2**22
 _WORK_WORTH_A_BLOCK = 2 * 10**6
 _FEWEST_ROWS = 192
 _MOST_ROWS = 8192
-
-
-@dataclass(frozen=True)
-class Source:
-    """Reads rows as [parts - shift, 1]. The shift keeps a column with a large mean precise."""
-
-    parts: list[Any]
-    shift: NDArray
-    backend: Backend
-    keep: bool  # Hold each block once read, rather than read it for every pass.
-    in_place: bool = False  # Products use the rows where they lie.
-
-    def hold(self, blocks: list[NDArray]) -> list[Any]:
-        """Each block's features if they are to be kept, or else None."""
-        if not self.keep:
-            return [None] * len(blocks)
-        if all_sparse(self.parts) or self.backend.device:
-            return [self.read(rows) for rows in blocks]
-        # One large allocation gets huge pages, which are several times quicker to fill.
-        ends = np.cumsum([0, *map(len, blocks)]) * (len(self.shift) + 1)
-        spaces = np.split(np.empty(ends[-1], self.backend.dtype), ends[1:-1])
-        return [self.read(rows, space) for rows, space in zip(blocks, spaces, strict=False)]
-
-    def read(self, rows: NDArray, space: NDArray | None = None) -> Any:
-        run = rows[-1] - rows[0] + 1 == len(rows) and (np.diff(rows) == 1).all()
-        pieces = [part[slice(rows[0], rows[-1] + 1) if run else rows] for part in self.parts]
-        if all_sparse(self.parts):
-            ones = sparse.csr_array(np.ones((len(rows), 1), self.backend.dtype))
-            X = sparse.hstack([*map(sparse.csr_array, pieces), ones], format="csr")
-            if self.shift.any():
-                X = X - ones @ sparse.csr_array(np.append(self.shift, 0)[None])
-            return X.astype(self.backend.dtype, copy=False)
-        width = len(self.shift) + 1
-        space = np.empty(len(rows) * width, self.backend.dtype) if space is None else space
-        X = space.reshape(len(rows), width, order="F" if width <= NARROW else "C")
-        X[:, -1] = 1
-        start = 0
-        for piece in pieces:
-            columns = slice(start, start := start + piece.shape[1])
-            shift = self.shift[columns].astype(np.result_type(piece.dtype, X.dtype))
-            np.subtract(
-                dense(piece),
-                shift,
-                out=X[:, columns],
-                casting="same_kind",
-                order="F" if X.flags.f_contiguous else "K",
-            )
-        return self.backend.put(X)
-
-    def block_rows(self) -> int:
-        n_rows, width = self.parts[0].shape[0], len(self.shift) + 1
-        if self.backend.device is not None:
-            return max(_FEWEST_ROWS, 2**26 // max(width, 2**10))
-        if all_sparse(self.parts):
-            # Each block returns a dense gradient, which must stay small beside its own entries.
-            entries = 1 + sum(part.size for part in self.parts) / n_rows
-            return int(np.clip(40 * width / entries, _MOST_ROWS, 2**15))
-        return int(np.clip(_BLOCK_BYTES // (width * self.backend.dtype.itemsize), _FEWEST_ROWS, _MOST_ROWS))
 
 
 class Block:
@@ -125,53 +65,32 @@ def make_blocks(source: Source, outcomes: Outcomes, rows: list[NDArray], first_r
 
 def cut_rows(source: Source, outcomes: Outcomes, span: int, n_shards: int = 1) -> list[NDArray]:
     """The rows of each block. Within each `span`, rows that sit out of the same problems go together."""
-    used, cuts, company = outcomes.used(), [0], outcomes.company()
-    if company.any():
-        key = used // span * (company.max() + 1) + company[used]
-        order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
-        used, fewest = (
-            used[order],
-            max(_FEWEST_ROWS // 2, _WORK_WORTH_A_BLOCK // outcomes.work(len(source.shift))),
-        )
-        for change in np.flatnonzero(np.diff(key[order])) + 1:
-            if min(change - cuts[-1], len(used) - change) >= fewest:
-                cuts.append(int(change))
-    runs = [used[start:stop] for start, stop in pairwise([*cuts, len(used)]) if stop > start]
+    runs, height = _runs(outcomes, span, source.width), _height(source)
     # So that shards get equal shares, they divide the pieces of each run, unless runs are many.
-    share, size = n_shards if len(runs) < 3 * n_shards else 1, source.block_rows()
-    return [
-        rows
-        for run in runs
-        for rows in np.array_split(run, -(-len(run) // size // share) * share)
-        if len(rows)
-    ]
+    share = n_shards if len(runs) < 3 * n_shards else 1
+    pieces = (np.array_split(run, ceil(len(run) / height / share) * share) for run in runs if len(run))
+    return [rows for run in pieces for rows in run if len(rows)]
 
 
-def usable_in_place(parts: list[Any], outcomes: Outcomes, backend: Backend) -> bool:
-    """Whether only a shift could call for a copy. On large data it takes as long as several passes."""
-    X, all_rows = parts[0], outcomes.weight is None or outcomes.weight.all()
-    plain = len(parts) == 1 and isinstance(X, np.ndarray) and X.dtype == backend.dtype and X.flags.forc
-    return bool(
-        plain and X.nbytes > 2**24 and not backend.device and all_rows and not outcomes.company().any()
-    )
+def _runs(outcomes: Outcomes, span: int, width: int) -> list[NDArray]:
+    used, company = outcomes.used(), outcomes.company()
+    if not company.any():
+        return [used]
+    key = used // span * (company.max() + 1) + company[used]
+    order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
+    cuts, fewest = [0], max(_FEWEST_ROWS // 2, _WORK_WORTH_A_BLOCK // outcomes.work(width))
+    for change in (np.flatnonzero(np.diff(key[order])) + 1).tolist():
+        if min(change - cuts[-1], len(used) - change) >= fewest:
+            cuts.append(change)
+    return np.split(used[order], cuts[1:])
 
 
-def choose_shift(parts: list[Any], outcomes: Outcomes, backend: Backend) -> NDArray:
-    """A value near each column's centre, from a few rows. Columns of 0 and 1 stay as they are, and so
-    do those that shifting would rob of their zeros."""
-    used = outcomes.used()
-    rows, shifts = used[:: max(1, len(used) // 64)], []
-    if usable_in_place(parts, outcomes, backend):
-        sample = parts[0][rows].astype(float)
-        with np.errstate(invalid="ignore"):
-            if (np.abs(sample.mean(axis=0)) <= 10 * sample.std(axis=0)).all():
-                return np.zeros(sample.shape[1])
-    for part in parts:
-        sample, shift = part[rows], np.zeros(part.shape[1], np.result_type(part.dtype, np.float32))
-        full = sample.count_nonzero(axis=0) == len(rows) if sparse.issparse(part) else slice(None)
-        sample = np.asarray(dense(sample[:, full]))
-        with np.errstate(invalid="ignore"):
-            centre = sample[0] + (sample - sample[0].astype(float)).mean(axis=0)
-        shift[full] = np.where(((sample == 0) | (sample == 1)).all(axis=0), 0, centre)
-        shifts.append(shift)
-    return np.concatenate(shifts, dtype=float)
+def _height(source: Source) -> int:
+    if source.backend.device is not None:
+        return max(_FEWEST_ROWS, 2**26 // max(source.width, 2**10))
+    if all_sparse(source.parts):
+        # Each block returns a dense gradient, which must stay small beside its own entries.
+        row_entries = 1 + sum(part.size for part in source.parts) / source.parts[0].shape[0]
+        return int(np.clip(40 * source.width / row_entries, _MOST_ROWS, 2**15))
+    row_bytes = source.width * source.backend.dtype.itemsize
+    return int(np.clip(_BLOCK_BYTES // row_bytes, _FEWEST_ROWS, _MOST_ROWS))

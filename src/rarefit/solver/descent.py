@@ -163,6 +163,5 @@ def _penalty(point: Point, theta: NDArray) -> NDArray:
 
 def _promised(point: Point, target: NDArray) -> NDArray:
     """The objective's fall on the way to `target`, to first order."""
-    return np.vecdot(point.slope, point.theta - target) + np.vecdot(
-        point.l1, np.abs(point.theta) - np.abs(target)
-    )
+    shrinkage = np.abs(point.theta) - np.abs(target)
+    return np.vecdot(point.slope, point.theta - target) + np.vecdot(point.l1, shrinkage)

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from rarefit.errors import RarefitError
 from rarefit.solver import passes
 from rarefit.solver.backend import Backend
-from rarefit.solver.blocks import choose_shift
 from rarefit.solver.objectives import Logistic, Objective, Softmax
 from rarefit.solver.preconditioners import Preconditioner, choose_preconditioner
 from rarefit.solver.problems import Outcomes, Problems, balancing_weights
 from rarefit.solver.shards import Shards, open_shards
+from rarefit.solver.source import choose_shift
 
 _CELLS_WORTH_COMPILING = 2 * 10**4
 
@@ -60,21 +60,17 @@ class Design:
         if not np.isfinite(squares).all():
             column = np.isfinite(squares).argmin()
             raise RarefitError(f"Input X contains NaN, infinity or a value too large, in column {column}.")
-        self.total_weight = self.n_rows if outcomes.weight is None else outcomes.weight.sum()
-        sums[-1] = squares[-1] = self.total_weight
+        weights = np.ones(self.n_rows) if outcomes.weight is None else outcomes.weight[outcomes.used()]
         # A weight above 1 stands for repeated rows; smaller ones only rescale the loss.
-        self.row_weight = min(
-            1.0, 1.0 if outcomes.weight is None else outcomes.weight[outcomes.weight > 0].mean()
-        )
-        mean, squares = sums / sums[-1], squares / sums[-1]
-        varies = squares - mean**2 > 8 * np.finfo(self.dtype).eps * squares
-        variance = np.where(varies, squares - mean**2, 1)
+        self.total_weight, self.row_weight = weights.sum(), min(1.0, weights.mean())
+
+        mean, squares = sums[:-1] / self.total_weight, squares[:-1] / self.total_weight
+        variance = squares - mean**2
+        varies = variance > 8 * np.finfo(self.dtype).eps * squares
+        scaled = standardize & varies & ((other[:-1] > 0) | (shift != 0))
         # A constant column gets a factor of 0, and so a coefficient of exactly 0.
-        self._factor = varies / np.sqrt(
-            np.where(standardize & (other + abs(np.append(shift, 0)) > 0), variance, 1)
-        )
-        self._factor[-1] = 1
-        self.mean, self.variance = (mean * self._factor)[:-1], (variance * self._factor**2)[:-1]
+        factor = varies / np.sqrt(np.where(scaled, variance, 1))
+        self._factor, self.mean, self.variance = np.append(factor, 1), mean * factor, variance * factor**2
 
     @cached_property
     def preconditioner(self) -> Preconditioner:

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rarefit.solver.backend import Backend, backward, forward, gram, pair_products
-from rarefit.solver.blocks import NARROW, Block
+from rarefit.solver.blocks import Block
 from rarefit.solver.objectives import Objective
 from rarefit.solver.problems import Problems
+from rarefit.solver.source import NARROW
 
 _CELLS_AT_ONCE = 2**18
 
