@@ -57,13 +57,16 @@ def test_softmax_contributions_give_the_class_risks(visits):
     model = rarefit.train(visits, labels="grade", ignore=["sick", "frail"], strategy="softmax").model
     logits = summed(model.explain(visits).contributions).to_numpy().reshape(-1, 3)
     np.testing.assert_allclose(softmax(logits, axis=1), model.predict(visits).filter(like="_risk"))
+    shares = visits["grade"].value_counts(normalize=True)[model.names]
+    np.testing.assert_allclose(logits @ shares, 0, atol=1e-9)  # So a tiny class cannot colour the others.
 
 
 def test_a_class_of_a_code_is_explained_by_the_mean_log_odds_in_its_favour(visits):
     run = rarefit.train(visits, labels="grade", features="risk", strategy="ovo", penalty="none")
     table = run.model.explain(pd.DataFrame({"risk": [0, 1]}), labels="mid").contributions
     counts = pd.crosstab(visits["risk"], visits["grade"])
-    expected = (np.log(counts["mid"] / counts["low"]) + np.log(counts["mid"] / counts["top"])) / 2
+    others = counts[["low", "top"]]  # Each counts by its size.
+    expected = np.average(np.log(others.rdiv(counts["mid"], axis=0)), axis=1, weights=others.sum())
     np.testing.assert_allclose(summed(table), expected, atol=1e-4)
 
 

@@ -184,3 +184,18 @@ def test_the_seed_moves_only_intervals(labels):
     pd.testing.assert_frame_equal(first, again, check_exact=True)
     pd.testing.assert_series_equal(first["value"], other["value"])
     assert not first["low"].equals(other["low"])
+
+
+def test_a_test_set_is_cut_at_the_quartiles_of_the_training_rows():
+    found = find_subgroups(pd.DataFrame({"age": [10, 80, 90]}), pd.DataFrame({"age": np.arange(100.0)}))
+    assert {name: rows.tolist() for name, rows in found.items()} == {
+        "age=under 25": [0],
+        "age=75 and over": [1, 2],
+    }
+
+
+def test_a_class_called_macro_is_kept_apart_from_the_average(classes):
+    y, predictions = classes
+    named, plain = (values(measure([name, "b", "c"], y, predictions).metrics) for name in ("macro", "a"))
+    assert named["macro (label)", "auroc"] == plain["a", "auroc"]
+    assert named["macro", "auroc"] == plain["macro", "auroc"]

@@ -66,11 +66,13 @@ def comparison(signs: np.ndarray, names: Sequence[str]) -> str:
     return f"{' + '.join(first)} vs {'rest' if against_rest else ' + '.join(second)}"
 
 
-def learners_to_classes(code: np.ndarray | None, n_classes: int) -> np.ndarray:
+def learners_to_classes(code: np.ndarray | None, shares: np.ndarray) -> np.ndarray:
     """The (classes, learners) matrix that gives each class one logit to explain.
 
     That is its softmax logit less the classes' mean, or the mean of its learners' log odds in its favour.
+    The means weigh classes by their `shares` of the rows, or a class of two rows would colour every other.
     """
     if code is None:
-        return np.eye(n_classes) - 1 / n_classes
-    return code / np.abs(code).sum(axis=1, keepdims=True)
+        return np.eye(len(shares)) - shares
+    opponents = (code > 0) * (shares @ (code < 0)) - (code < 0) * (shares @ (code > 0)) + 1e-12 * code
+    return opponents / np.abs(opponents).sum(axis=1, keepdims=True)

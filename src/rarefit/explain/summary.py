@@ -40,7 +40,8 @@ def explain_model(
     average, deviation = moments(parts)
     coef = model.coef
     if isinstance(model, ClassModel):
-        coef = learners_to_classes(model.decoder.code, len(names)) @ coef
+        shares = np.bincount(targets, minlength=len(names)) / len(targets)
+        coef = learners_to_classes(model.decoder.code, shares) @ coef
 
     fits = list(fits_of(model, names, targets))
     if search.penalised or not layout.terms or any(fit.coef.size > MOST_INFERRED for fit in fits):

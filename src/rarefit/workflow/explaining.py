@@ -61,7 +61,8 @@ def explain(
         f"{column}_contribution": values for column, values in zip(layout.columns, parts, strict=True)
     }
     table = pd.DataFrame(columns, copy=False)
-    draw = partial(_draw, table.head(CHARTED_CASES * len(chosen)), cases, list(layout.columns), len(chosen))
+    first = table.head(CHARTED_CASES * len(chosen))
+    draw = partial(_draw, first, cases, list(layout.columns), len(chosen), model.task == "multiclass")
     return Run({"contributions": table}, [*rows.notes, *inputs.notes], draw)
 
 
@@ -89,7 +90,7 @@ def logit_of_each_label(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients and an intercept for each label or class."""
     if not isinstance(model.head, ClassHead):
         return model.coef, model.intercept
-    mixing = learners_to_classes(model.head.decoder.code, len(model.names))
+    mixing = learners_to_classes(model.head.decoder.code, np.array(model.head.prevalence))
     return mixing @ model.coef, mixing @ model.intercept
 
 
@@ -100,15 +101,18 @@ def _case_names(cases: Sheet, id_column: str | None, usable: np.ndarray) -> tupl
     return id_column, cases.frame([id_column])[id_column].array
 
 
-def _draw(table: pd.DataFrame, cases: Sheet, columns: list[str], n_labels: int) -> dict[str, str]:
-    """Charts for the first rows of the table: of each case, the labels whose risk it raises most."""
+def _draw(
+    table: pd.DataFrame, cases: Sheet, columns: list[str], n_labels: int, of_classes: bool
+) -> dict[str, str]:
+    """Charts for the first rows of the table: of each case, the likeliest classes or most raised labels."""
     from rarefit.workflow.reporting import contribution_figures  # Drawing is slow to import.
 
     first = cases.take(np.arange(len(table) // n_labels))
     cells = np.array([_cells(first, column) for column in columns])
     names = table.columns[0] + " " + table.iloc[::n_labels, 0].astype(str)
     names = names.tolist() if names.is_unique else [f"{name} ({k})" for k, name in enumerate(names, start=1)]
-    raised = (table["logit"] - table["baseline"]).groupby(table.index // n_labels)
+    merit = table["risk"] if of_classes else table["logit"] - table["baseline"]
+    place = merit.groupby(table.index // n_labels).rank(method="first", ascending=False)
     charts = [
         pd.DataFrame(
             {
@@ -119,9 +123,9 @@ def _draw(table: pd.DataFrame, cases: Sheet, columns: list[str], n_labels: int) 
                 **row[["label", "logit", "risk"]],
             }
         )
-        for index, row in table[raised.rank(method="first", ascending=False) <= CHARTED_LABELS].iterrows()
+        for index, row in table[place <= CHARTED_LABELS].iterrows()
     ]
-    return contribution_figures(pd.concat(charts, ignore_index=True))
+    return contribution_figures(pd.concat(charts, ignore_index=True), of_classes)
 
 
 def _cells(cases: Sheet, column: str) -> list[str]:

@@ -60,8 +60,8 @@ class Scored:
             "predictive values and F1 are optimistic. Give a number chosen on other patients for a fair test."
         )
         notes = [Note("warning", "optimistic_threshold", self.cases.sheet.source, message)] * rule.searches
-        predictions = Predictions(risk, flags(risk, thresholds))
-        return type(self)(self.study.noting(notes), predictions, self.population, thresholds, str(rule))
+        study, predictions = self.study.noting(notes), Predictions(risk, flags(risk, thresholds))
+        return replace(self, study=study, predictions=predictions, thresholds=thresholds, rule=str(rule))
 
     def _threshold(self, rule: ThresholdRule, j: int, assumed: dict[str, float]) -> float:
         name, y, score = self.study.scheme.names[j], self.cases.targets[:, j], self.predictions.risk[:, j]

@@ -120,7 +120,7 @@ class Trained:
             thresholds=head.thresholds if isinstance(head, LabelHead) else None,
             validated=self.fitted.validated.validated,
             population=self._population,
-            subgroups=subgroups_of(cases, self.options),
+            subgroups=subgroups_of(cases, self.options, self._study.training),
             variants=variants,
             seed=self.options.seed,
         )
@@ -145,5 +145,6 @@ class Trained:
         )
 
 
-def subgroups_of(cases: Cases, options: TrainOptions) -> dict[str, np.ndarray]:
-    return find_subgroups(cases.sheet.frame(cases.sheet.select(options.subgroup, "--subgroup")))
+def subgroups_of(cases: Cases, options: TrainOptions, training: Cases | None = None) -> dict[str, np.ndarray]:
+    sheets = [cases.sheet] if training is None else [cases.sheet, training.sheet]
+    return find_subgroups(*(sheet.frame(sheet.select(options.subgroup, "--subgroup")) for sheet in sheets))

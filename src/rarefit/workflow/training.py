@@ -70,7 +70,7 @@ def _check_early(study: Study, options: TrainOptions) -> None:
         )
     subgroups_of(study.training, options)
     if study.test is not None:
-        subgroups_of(study.test, options)
+        subgroups_of(study.test, options, study.training)
         for name in study.features:
             study.test.sheet.name_of(name, "The test set needs every feature")
 

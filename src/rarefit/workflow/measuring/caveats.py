@@ -25,7 +25,8 @@ def caveats(outcomes: Outcomes, counts: pd.DataFrame, by_label: list[Estimates])
 
 def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]:
     one_sided = (counts["positives"] == 0) | (counts["positives"] == counts["rows"])
-    few = counts["in_macro"] & (counts["positive_patients"] < SLOPE_PATIENTS)
+    rarer_side = counts["positive_patients"].clip(upper=counts["rows"] - counts["positives"])
+    few = counts["in_macro"] & (rarer_side < SLOPE_PATIENTS)
     if names := _listed(counts, ~counts["probabilities"]):
         message = (
             f"The scores for {names} go outside 0 to 1, so they are not probabilities. They get the "
@@ -42,7 +43,7 @@ def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]
     if cross_validated and (names := _listed(counts, few)):
         message = (
             f"The cross-validated calibration slope is left empty for {names}: with fewer than "
-            f"{SLOPE_PATIENTS} positive patients it reflects the differences between folds, not the model."
+            f"{SLOPE_PATIENTS} positive (or negative) patients it shows how the folds differ, not the model."
         )
         yield Note("note", "calibration_slope", names, message)
 

@@ -14,7 +14,7 @@ from rarefit.metrics.scoring import are_probabilities
 from rarefit.workflow.measuring.caveats import caveats
 from rarefit.workflow.measuring.comparison import compare
 from rarefit.workflow.measuring.counts import SIZE_COLUMNS, flag_counts, sizes
-from rarefit.workflow.measuring.outcomes import Estimates, Outcomes, Results
+from rarefit.workflow.measuring.outcomes import MACRO, Estimates, Outcomes, Results
 from rarefit.workflow.measuring.records import CrossValidation, Measured, Predictions
 
 LABEL_METRICS = (
@@ -65,13 +65,16 @@ def measure(
     compared with the first.
     """
     split, n_labels = "cv" if cv else "test", len(names)
+    populations = [(population or {}).get(name) for name in names]
+    if n_labels > 1:  # As in normo-, micro- and macroalbuminuria: such a class must not pass for the average.
+        names = [f"{name} (label)" if name == MACRO else name for name in names]
     outcomes = Outcomes(
         names,
         targets,
         Cohort.of(len(targets), groups, cv.fold if cv else None, seed),
         validated=[True] * n_labels if validated is None else validated.tolist(),
         probabilities=are_probabilities(predictions.risk).tolist(),
-        population=[(population or {}).get(name) for name in names],
+        population=populations,
         z=[Z] * n_labels,
         cross_validated=cv is not None,
     )

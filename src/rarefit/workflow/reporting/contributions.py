@@ -11,7 +11,7 @@ from rarefit.workflow.reporting.wording import counted, listed
 _MOST_COLUMNS = 12
 
 
-def contribution_figures(table: pd.DataFrame) -> dict[str, str]:
+def contribution_figures(table: pd.DataFrame, of_classes: bool = False) -> dict[str, str]:
     """A chart for each case and label, and report.html to hold them, as text by path.
 
     `table` has `case`, `label`, `column`, `value`, `contribution`, `logit` and `risk`, with the
@@ -19,9 +19,11 @@ def contribution_figures(table: pd.DataFrame) -> dict[str, str]:
     """
     gallery = Gallery()
     charts: list[Block] = [_chart(rows, gallery) for _, rows in table.groupby(["case", "label"], sort=False)]
+    total = "of one class against the others on average; its risk depends on every class’s"
     reading = (
-        "Each bar is one column’s part of the log odds. With the baseline, the bars add up to the case’s "
-        "log odds, which give its risk. They show what the model used, not what caused the outcome."
+        "Each bar is one column’s part of the log odds, beside an average case. With the baseline, the bars "
+        f"add up to the case’s log odds, {total if of_classes else 'which give its risk'}. They show what "
+        "the model used, not what caused the outcome."
     )
     cards = [Card("How to read them", [reading])]
     lead = f"Charts for {counted(table['case'].nunique(), 'case')}; contributions.csv has every case."
