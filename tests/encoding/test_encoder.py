@@ -76,7 +76,7 @@ def test_surprises_at_prediction_are_reported():
         ({"does": [1]}, "lacks the column 'dose'.*Did you mean 'does'"),
         ({"dose": ["high"]}, "row 1, column 'dose': 'high' is not a number"),
         ({"dose": ["2 g"]}, "in 'g', but the model was trained on 'mg'"),
-        ({"dose": ["1,234"]}, "decimals or thousands"),
+        ({"dose": ["99,234"]}, "decimals or thousands"),
     ],
 )
 def test_what_cannot_be_read_is_refused(columns, cause):

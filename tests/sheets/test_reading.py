@@ -129,6 +129,14 @@ def test_a_number_in_a_workbook_ignores_the_decimal_mark_of_training(tmp_path):
     assert encoder.columns[0].read(read_sheet(tmp_path / "one.xlsx")["dose"]).tolist() == [1.234]
 
 
+@pytest.mark.parametrize("trained, new", [("1,5;0\n2,5;1", "1.234"), ("1.5;0\n2.5;1", "1,234")])
+def test_one_row_that_shows_no_decimal_mark_is_read_within_the_training_range(tmp_path, trained, new):
+    encoder, _ = Encoder.fit(read_sheet(write(tmp_path, f"dose;y\n{trained}\n")), {"dose": "number"})
+    assert encoder.columns[0].read(read_sheet(write(tmp_path, f"id;dose\n7;{new}\n"))["dose"]).tolist() == [
+        1.234
+    ]
+
+
 def test_codes_with_points_do_not_make_a_decimal_comma_thousands(tmp_path):
     sheet = read_sheet(write(tmp_path, "dx1;dx2;crp;density\n250.01;428.1;1,5;1,234\n"))
     assert sheet["density"].numbers.ambiguous == "1,234"

@@ -49,8 +49,9 @@ def check_sample_size(study: Study, n_parameters: int) -> list[Note]:
 
 def _shortfall(labels: pd.DataFrame, n_parameters: int) -> str:
     first, others = labels.iloc[0], labels["label"].iloc[1:]
+    lacking = "positives" if first.positive_patients < first.needed * first.prevalence else "patients"
     return (
-        f"Too few positives for {counted(n_parameters, 'parameter')}: {first.label!r} has "
+        f"Too few {lacking} for {counted(n_parameters, 'parameter')}: {first.label!r} has "
         f"{counted(first.positive_patients, 'positive patient')} among {first.patients:,}. At its "
         f"prevalence, {first.prevalence:.2%}, Riley's criteria ask for {first.needed:,} patients. "
         + (f"Also short: {quoted(others)}. " if len(others) else "")

@@ -127,8 +127,8 @@ class NumberColumn(Stored):
         return block, notes
 
     def _numbers(self, column: Column) -> Numbers:
-        if column.numbers.decimal is None and column.is_text and self.decimal:
-            column = replace(column, origin=replace(column.origin, decimal=self.decimal))
+        if column.numbers.decimal is None and column.is_text:
+            column = self._with_decimal_mark(column)
         numbers = _unambiguous(column)
         if numbers.words and (self.low, self.high) == (0, 1):
             answers = match(column.categories.names, ["0", "1"])
@@ -146,6 +146,19 @@ class NumberColumn(Stored):
                 f"model was trained on {self.unit!r}. Convert them."
             )
         return numbers
+
+    def _with_decimal_mark(self, column: Column) -> Column:
+        """A file that does not show its mark has that of training, unless only the other fits the range."""
+        marks: list[Mark] = [",", "."] if self.decimal == "," else [".", ","]
+        for mark in marks:
+            marked = replace(column, origin=replace(column.origin, decimal=mark))
+            if not self._far(marked.numbers.values).any():
+                return marked
+        return column
+
+    def _far(self, values: np.ndarray) -> np.ndarray:
+        reach = max((self.high - self.low) / 2, 3 * self.scale)
+        return (values < self.low - reach) | (values > self.high + reach)
 
     def _substitutes(self, column: Column, numbers: Numbers) -> list[Note]:
         notes = []
@@ -168,8 +181,7 @@ class NumberColumn(Stored):
         return notes
 
     def _surprises(self, column: Column, values: np.ndarray, missing: np.ndarray) -> list[Note]:
-        notes, reach = [], max((self.high - self.low) / 2, 3 * self.scale)
-        far = np.flatnonzero((values < self.low - reach) | (values > self.high + reach))
+        notes, far = [], np.flatnonzero(self._far(values))
         if len(far):
             summary = (
                 f"{self.name!r} has {counted(len(far), 'value')} far outside the training range, "

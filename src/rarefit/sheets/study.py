@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit.encoding import Kind, Levels
-from rarefit.encoding.spelling import counted, quoted
+from rarefit.encoding.spelling import counted, fold, quoted
 from rarefit.errors import RarefitError
 from rarefit.notes import Note
 from rarefit.sheets.kinds import LEFT_OUT
@@ -166,7 +166,7 @@ class Study:
             return f"Label: {scheme.columns[0]!r}, with {len(scheme.names)} classes: {quoted(scheme.names)}"
         if scheme.layout == "list":
             return f"Labels: {len(scheme.names)}, listed in {scheme.columns[0]!r}: {quoted(scheme.names)}"
-        positive = quoted(dict.fromkeys(scheme.positive.values()))
+        positive = quoted({fold(value): value for value in scheme.positive.values()}.values())
         return f"Label{'s' * (len(scheme.names) > 1)}: {quoted(scheme.names)}; positive value: {positive}"
 
     def _describe_patients(self) -> str:

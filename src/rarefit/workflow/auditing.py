@@ -11,10 +11,10 @@ from rarefit.notes import Note
 from rarefit.progress import Progress, Say, quiet, silent
 from rarefit.sheets import SheetOptions, Source, Study, read_study
 from rarefit.workflow import provenance
-from rarefit.workflow.describing import describe
 from rarefit.workflow.options import as_list
 from rarefit.workflow.output import check_folder
 from rarefit.workflow.reporting import audit_report
+from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.run import Run
 
 
@@ -51,7 +51,7 @@ def audit(
 
     given = options.model_dump(exclude_defaults=True) | {"test": tests}
     command = provenance.command_line("audit", study.cases.sheet.source, given)
-    draw = partial(audit_report, describe(study, study.cases, counts, notes, command), together, missing)
+    draw = partial(audit_report, Facts.of(study, study.cases, counts, notes, command), together, missing)
     tables = {"labels": counts, "together": together.reset_index(allow_duplicates=True), "missing": missing}
     run = Run(tables, notes, draw)
     if out is not None:
