@@ -238,6 +238,7 @@ def _given(context: typer.Context, but: Container[str] = ()) -> dict[str, Any]:
 def _run_into_folder(command: Callable[..., "Run"], context: typer.Context) -> None:
     from rarefit.cli.results import show_results
     from rarefit.cli.terminal import say, show_findings, watching
+    from rarefit.sheets.kinds import LEFT_OUT
     from rarefit.workflow.output import check_folder, default_folder
 
     out = Path(context.params["out"] or default_folder(str(context.info_name)))
@@ -247,7 +248,8 @@ def _run_into_folder(command: Callable[..., "Run"], context: typer.Context) -> N
         run = command(**_given(context, but={"out", "force"}), **watch)
         watch["progress"]("Writing the report", 0, 1)
         run.save(out, force)
-    show_findings(run.notes, "note")
+    # The lines on how the sheet was read have named the columns left out.
+    show_findings([note for note in run.notes if note.check not in LEFT_OUT], "note")
     show_results(run)
     show_findings(run.notes, "warning")
     say(f"Wrote {out}" + (f"; open {out / 'report.html'}" if (out / "report.html").exists() else ""))

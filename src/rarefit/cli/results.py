@@ -46,12 +46,12 @@ def show_results(run: Run) -> None:
 
 
 def _show_labels(labels: pd.DataFrame) -> None:
-    header = ["Label", "Rows", "Positive", "Patients", "Positive\npatients", "Share", "w_pos", "w_neg"]
+    header = ["Label", "Rows", "Positive", "Patients", "Positive", "Share", "w_pos", "w_neg"]
     rows = (
         [label, *(f"{count:,}" for count in counts), _number(share, ".2%"), _number(w_pos), _number(w_neg)]
         for label, *counts, share, w_pos, w_neg in labels.itertuples(index=False)
     )
-    _show("Labels", header, rows)
+    _show("Labels (the share is of rows)", header, rows)
 
 
 def _show_odds_ratios(effects: pd.DataFrame) -> None:
