@@ -163,6 +163,11 @@ def test_a_backbones_own_pixel_scale_is_followed(folder, backbone, tmp_path):
     assert (recipe.mean, recipe.std) == ((0.5,) * 3, (0.25,) * 3)
 
 
+def test_one_file_serves_as_a_folder(folder, backbone):
+    alone, together = join_all(folder / "07.png", backbone=backbone), join_all(folder, backbone=backbone)
+    np.testing.assert_array_equal(alone.vectors, together.vectors[[7]])
+
+
 def test_an_unknown_device_is_explained(folder, backbone):
     with pytest.raises(RarefitError, match="--device cpu"):
         join_all(folder, backbone=backbone, device="cuda:99")

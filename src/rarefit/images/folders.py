@@ -30,7 +30,12 @@ def is_image(path: str | Path) -> bool:
 
 
 def list_images(folder: str | Path) -> list[str]:
-    """Sorted paths below the folder, with forward slashes. Hidden files and folders are passed over."""
+    """Sorted paths below the folder, with forward slashes. Hidden files and folders are passed over.
+
+    One image file counts as a folder that holds only it.
+    """
+    if Path(folder).is_file() and is_image(folder):
+        return [Path(folder).name]
     if not Path(folder).is_dir():
         raise RarefitError(f"{folder} is not a folder. Give the folder that holds the images.")
     try:

@@ -70,11 +70,12 @@ class Source(ABC):
 class _Images(Source):
     def __init__(self, folder: str | Path, embedder: "Embedder", skip_bad: bool) -> None:
         super().__init__(folder, pa.array(list_images(folder)), skip_bad)
+        self.root = Path(folder) if Path(folder).is_dir() else Path(folder).parent
         self.embedder = embedder
 
     def _read(self, positions: np.ndarray, gaps: Gaps, progress: Progress) -> Joined:
         rows = np.flatnonzero(~gaps.missing)
-        paths = [Path(self.location, name) for name in self.names.take(positions[rows]).to_pylist()]
+        paths = [self.root / name for name in self.names.take(positions[rows]).to_pylist()]
         vectors, recipe, n_new = self.embedder.embed(dict(zip(rows, paths, strict=True)), gaps, progress)
         provenance = Provenance(dimension=vectors.shape[1], recipe=recipe)
         n_cached = gaps.found.sum() - n_new
