@@ -17,6 +17,7 @@ from rarefit.explain.separation import Separation, complete_separators
 from rarefit.metrics.intervals import Z
 from rarefit.progress import Progress
 from rarefit.solver.firth import FirthFit
+from rarefit.validation.decoding import in_row_blocks
 
 
 class Inference:
@@ -90,12 +91,14 @@ def _separation(fit: Fit, peak: Likelihood, spreads: list[Uncertainty]) -> Separ
     """Rows are separated where the likelihood is flat in a direction that moves their logits."""
     X, y = peak.sample.X, peak.sample.y
     flat = np.hstack([spread.flat for spread in spreads])
-    openness = flat @ flat.T
-    separated = int(np.sum((X * (X @ openness)).sum(axis=1) > 1e-8)) if flat.size else 0
+    moved = (X[rows] @ flat for rows in in_row_blocks(len(y), flat.shape[1]))
+    separated = sum(int(np.sum(np.vecdot(block, block) > 1e-8)) for block in moved)
     if not separated:
         return None
     label = fit.names[0] if len(fit.names) == 1 else None
     if separated == len(y) and label is not None:
         return Separation(label, complete_separators(X[:, 1:], y, peak.coef[0, 1:]))
     varies = dense(X.max(axis=0)) > dense(X.min(axis=0))
-    return Separation(label, np.flatnonzero((varies & (np.diag(openness) > 1e-8))[1:]).tolist(), separated)
+    return Separation(
+        label, np.flatnonzero((varies & (np.vecdot(flat, flat) > 1e-8))[1:]).tolist(), separated
+    )

@@ -70,7 +70,7 @@ def _fitting(training: Training) -> Iterator[str]:
     elif borrowed := int(np.sum(model.tuning == "borrowed")):
         yield f"The penalty was not tuned for {counted(borrowed, 'label')} with too few positives."
     if np.any(model.curved):
-        yield f"Continuous predictors entered as restricted cubic splines{_share(model.curved)}."
+        yield f"Measurements entered as restricted cubic splines with four knots{_share(model.curved)}."
     if np.any(model.weighted):
         yield f"Classes were weighted to balance{_share(model.weighted)}."
     elif isinstance(model, LabelModels) and len(search.weightings) > 1:
