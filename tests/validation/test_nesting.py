@@ -24,7 +24,9 @@ def test_five_folds_nest_in_sixteen_fits_and_none_sees_its_test_fold():
         assert not (used @ plan.member[test]).any()
 
 
-@pytest.mark.parametrize("search", [Search(), Search("lasso"), Search(weights="balanced"), Search("none")])
+@pytest.mark.parametrize(
+    "search", [Search(), Search("lasso"), Search(weights="balanced"), Search("none"), Search("firth")]
+)
 def test_changing_one_folds_labels_changes_none_of_its_risks_or_thresholds(search):
     rng = np.random.default_rng(0)
     X, fold = rng.normal(size=(600, 6)), np.arange(600) % 5
