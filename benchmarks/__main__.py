@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-SCRIPTS = (
+SCRIPTS = "fitting estimators inference metrics sheets report images commands accuracy coverage"
     "fitting",
     "inference",
     "metrics",
@@ -15,6 +15,6 @@ SCRIPTS = (
     "coverage",
 )
 
-for script in sys.argv[1:2] or SCRIPTS:
+for script in sys.argv[1:2] or SCRIPTS.split():
     print(f"\n## {script}\n", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{script}", *sys.argv[2:]], check=True)

@@ -2,6 +2,8 @@
 
 import sys
 import tracemalloc
+from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from benchmarks.harness import best_time, print_table
 from benchmarks.peers import Job, best_setting
 from rarefit import CodeClassifier, LogisticClassifier
 from rarefit.codes import make_code
+from rarefit.solver import passes
 
 NINE = np.logspace(-5, -1, 9)  # Centred on the best penalty for these embeddings.
 NARROW = ("newton-cholesky", "lbfgs", "glum")
@@ -90,23 +93,47 @@ PUBLIC = {
 }
 
 
+@cache
+def peak_multiplications(dtype):
+    """Per second, in a large matrix product on all cores."""
+    square = np.ones((3000, 3000), dtype)
+    return 3000**3 / best_time(lambda: square @ square)[0]
+
+
+def effort(model, X, y):
+    """The peak megabytes that a fit adds, and the multiplications of its margins and gradients."""
+    counts = []
+
+    def counting(product):
+        def counted(X, other, *rest):
+            counts.append(X.size * len(other))
+            return product(X, other, *rest)
+
+        return counted
+
+    with patch.multiple(passes, forward=counting(passes.forward), backward=counting(passes.backward)):
+        tracemalloc.start()
+        model.fit(X, y)
+        megabytes = tracemalloc.get_traced_memory()[1] >> 20
+        tracemalloc.stop()
+    return megabytes, sum(counts)
+
+
 def measure(name, job, model, y, solvers):
-    seconds, _ = best_time(lambda: model.fit(job.X, y), repeats=7)
-    tracemalloc.start()
-    model.fit(job.X, y)
-    megabytes = tracemalloc.get_traced_memory()[1] >> 20
-    tracemalloc.stop()
+    seconds, _ = best_time(lambda: model.fit(job.X, y), repeats=9)
+    megabytes, multiplications = effort(model, job.X, y)
+    share = multiplications / seconds / peak_multiplications(job.X.dtype)
     C = np.broadcast_to(model.C_, len(job.targets))
+    ours = [seconds, f"{job.gap((model.coef_, model.intercept_, C)):.0e}", megabytes, f"{share:.0%}"]
     setting = best_setting(job, C, solvers)
-    peer_seconds, fitted = best_time(lambda: setting.fit(job), repeats=7)
-    gaps = f"{job.gap((model.coef_, model.intercept_, C)):.0e}", f"{job.gap(fitted):.0e}"
-    return name, seconds, gaps[0], megabytes, peer_seconds, gaps[1], setting, f"{peer_seconds / seconds:.1f}"
+    peer_seconds, fitted = best_time(lambda: setting.fit(job), repeats=9, enough=3)
+    return name, *ours, peer_seconds, f"{job.gap(fitted):.0e}", setting, f"{peer_seconds / seconds:.1f}"
 
 
 if __name__ == "__main__":
     cases = SYNTHETIC | (PUBLIC if data.SHARED.is_dir() else {})
     wanted = [name for name in cases if any(word in name for word in sys.argv[1:] or [""])]
     print_table(
-        ["Job", "rarefit (s)", "Gap", "Added MB", "Peer (s)", "Gap", "Peer's best setting", "Ratio"],
+        ["Job", "rarefit (s)", "Gap", "MB", "Of peak", "Peer (s)", "Gap", "Peer's best setting", "Ratio"],
         (measure(name, *cases[name]()) for name in wanted),
     )
