@@ -4,16 +4,6 @@ import subprocess
 import sys
 
 SCRIPTS = "fitting estimators inference metrics sheets report images commands accuracy coverage"
-    "fitting",
-    "inference",
-    "metrics",
-    "sheets",
-    "report",
-    "images",
-    "commands",
-    "accuracy",
-    "coverage",
-)
 
 for script in sys.argv[1:2] or SCRIPTS.split():
     print(f"\n## {script}\n", flush=True)
