@@ -40,7 +40,7 @@ def test_the_default_backbones_map_peaks_at_the_square_and_sums_to_the_logit(tmp
     # The square spans the patches 2 to 5 down and 11 to 13 across; those that touch it see its edges.
     assert 1 <= peak["row"] <= 6 and 10 <= peak["column"] <= 14
     logit = run.contributions["contribution"].sum() + run.logits["baseline"].item()
-    assert sigmoid(-logit) == pytest.approx(1 - model.predict(new.parent)["square_risk"].item(), rel=1e-3)
+    assert sigmoid(-logit) == pytest.approx(1 - model.predict(new)["square_risk"].item(), rel=1e-3)
     page = (run.save(tmp_path / "maps") / "report.html").read_text(encoding="utf-8")
     assert "do not locate disease" in page and "&lt;b&gt;.png" in page
     assert Image.open(next(tmp_path.glob("maps/figures/*.png"))).width > 500
@@ -88,5 +88,6 @@ def test_subfolders_are_classes(tmp_path, make_backbone, strategy):
         path = draw(tmp_path / "images" / kind / f"{k}.png", k, (k, k), brightness)
     run = train(tmp_path / "images", backbone=make_backbone("ResNet"), strategy=strategy)
     assert (run.predictions["predicted"] == run.predictions["image"].str.split("/").str[0]).mean() > 0.9
+    assert run.model.predict(path.parent)["predicted"].mode().item() == "plain"
     assert "patients_unknown" in run.checks["check"].tolist()
     assert run.model.explain(path).logits.set_index("label")["logit"].idxmax() == "plain"

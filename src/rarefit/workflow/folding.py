@@ -44,7 +44,8 @@ def _site_folds(study: Study, column: str) -> tuple[Study, Folds]:
     """A patient seen at several sites stays at the one with most of their rows; the other rows leave."""
     site, _ = _sites(study, column)
     if (groups := study.training.groups) is not None:
-        visits = pd.DataFrame({"patient": groups, "site": site}).value_counts(sort=False)
+        rows = pd.DataFrame({"patient": groups, "site": site})
+        visits = rows.groupby(["patient", "site"], sort=False).size()  # A tie goes to the site seen first.
         most_first = visits.sort_values(ascending=False, kind="stable").reset_index()
         home = most_first.groupby("patient")["site"].first()
         if (away := site != home[groups].to_numpy()).any():

@@ -99,7 +99,7 @@ class Model(Stored):
     ) -> tuple[pd.DataFrame, list[Note]]:
         """As `predict`, with all that was found or assumed on the way."""
         model = self.restated(prevalence)
-        if isinstance(data, str | Path) and Path(data).is_dir() and self.embedding:
+        if isinstance(data, str | Path) and self.embedding and (Path(data).is_dir() or is_image(data)):
             data, images = folder_sheet(data), data
         rows = self.read(data, sheet, no_header)
         inputs = self.inputs(rows, images=images, **options)
