@@ -19,7 +19,7 @@ from rarefit.solver.problems import Outcomes
 from rarefit.solver.source import Source, usable_in_place
 
 _WORK_WORTH_A_THREAD = 10**7
-_SECONDS_WORTH_A_THREAD = 1.2e-4  # for each block
+_SECONDS_WORTH_A_THREAD = 6e-5  # for each block
 
 
 class Shards(Protocol):
