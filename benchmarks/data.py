@@ -13,14 +13,15 @@ SHARED = Path(os.environ.get("RAREFIT_SHARED", Path(__file__).parents[2] / "shar
 
 
 def embeddings(n_rows, width, decay=1.35, dtype=np.float32, seed=0):
-    """Vectors whose eigenvalues fall as rank ** -decay, like DINOv2's, with unit variance on average."""
+    """Vectors whose eigenvalues fall as rank ** -decay, like DINOv2's, with unit variance on average.
+
+    They are centred, which rarefit does not need but which spares the peers many iterations.
+    """
     rng = np.random.default_rng(seed)
     rank = min(n_rows, width)
     spectrum = np.arange(1.0, rank + 1) ** -decay
     mixing = np.linalg.qr(rng.normal(size=(width, rank)))[0] * np.sqrt(spectrum * width / spectrum.sum())
-    X = rng.standard_normal((n_rows, rank), dtype=dtype) @ mixing.T.astype(dtype)
-    X += rng.normal(size=width).astype(dtype)
-    return X
+    return rng.standard_normal((n_rows, rank), dtype=dtype) @ mixing.T.astype(dtype)
 
 
 def labels(X, n_labels, strength=1.5, rarest=0.003, seed=0):

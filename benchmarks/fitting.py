@@ -19,6 +19,7 @@ NARROW = ("newton-cholesky", "lbfgs", "glum")
 WIDE = ("lbfgs", "newton-cg", "newton-cholesky")
 HUGE = ("lbfgs", "newton-cg", "liblinear")
 LASSO = ("glum", "liblinear")
+LASSO_PATH = ("glum",)  # scikit-learn's liblinear misses the optimum when it tunes, and saga is slower.
 
 
 def labelled(X, n_labels, Cs, solvers, l1_ratio=0.0, **label_options):
@@ -73,7 +74,7 @@ SYNTHETIC = {
     "sparse: one label, 100,000 x 50,000": lambda: labelled(data.words(10**5, 50_000, 1e-3), 1, 0.1, HUGE),
     "sparse: 14 labels, 100,000 x 50,000": lambda: labelled(data.words(10**5, 50_000, 1e-3), 14, 0.1, HUGE),
     "lasso, tuned: 14 labels, 20,000 x 200": lambda: labelled(
-        vectors64(20_000, 200), 14, NINE * 30, LASSO, 1.0
+        vectors64(20_000, 200), 14, NINE * 30, LASSO_PATH, 1.0
     ),
     "lasso, wide: one label, 300 x 5,000": lambda: labelled(
         vectors64(300, 5000, decay=0.5), 1, 0.1, LASSO, 1.0
@@ -82,9 +83,9 @@ SYNTHETIC = {
 PUBLIC = {
     "GUSTO, tuned": lambda: labelled(*gusto(), NINE * 1e2, NARROW),
     "GUSTO, one penalty": lambda: labelled(*gusto(), 1.0, NARROW),
-    "medical (sparse), tuned": lambda: labelled(*medical(), NINE * 1e4, HUGE),
+    "medical (sparse), tuned": lambda: labelled(*medical(), NINE * 1e4, HUGE[:2]),
     "yeast lasso, tuned": lambda: labelled(
-        *data.table("multilabel/yeast.csv.gz", "^Class"), NINE * 1e2, LASSO, 1.0
+        *data.table("multilabel/yeast.csv.gz", "^Class"), NINE * 1e2, LASSO_PATH, 1.0
     ),
 } | {
     f"{name}, {code}": lambda name=name, code=code: multiclass(name, code)

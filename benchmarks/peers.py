@@ -1,9 +1,8 @@
 """The other libraries, behind one interface, and the search for each job's best setting of them."""
 
 import warnings
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 from glum import GeneralizedLinearRegressor, GeneralizedLinearRegressorCV
@@ -15,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import best_time
 from rarefit import LogisticClassifier
+from rarefit.solver import Solver
 
-GAP = 1e-4  # Ten times what rarefit allows itself: in float32, L-BFGS can stall just above 1e-5.
+GAP = 1e-5
 TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 
 
@@ -43,17 +43,18 @@ class Job:
         return np.where(np.isnan(self.Y), 0, np.logaddexp(0, logits) - self.Y * logits).sum(axis=0) + size / C
 
     def optimum(self, C: np.ndarray) -> np.ndarray:
-        """From a float64 fit. A peer that got lower would show as a negative gap."""
+        """From a float64 fit run to the last digit. A peer that got lower would show as a negative gap."""
         X, best = self.X.astype(float), np.empty(len(C))
         for value in np.unique(C):
-            model = LogisticClassifier(value, self.l1_ratio, standardize=False).fit(X, self.Y.squeeze())
+            with patch.object(Solver, "_precision", return_value=1e-15):
+                model = LogisticClassifier(value, self.l1_ratio, standardize=False).fit(X, self.Y.squeeze())
             fitted = (model.coef_, model.intercept_, model.C_)
             best[value == C] = self.objectives(fitted)[value == C]
         return best
 
-    def gap(self, fitted: "Fitted", optimum: np.ndarray | None = None) -> float:
-        optimum = self.optimum(np.asarray(fitted[2])) if optimum is None else optimum
-        return float(np.max(self.objectives(fitted) / optimum - 1))
+    def gap(self, fitted: "Fitted") -> float:
+        """Of the worst learner."""
+        return float(np.max(self.objectives(fitted) / self.optimum(np.asarray(fitted[2])) - 1))
 
 
 Fitted = tuple[np.ndarray, np.ndarray, np.ndarray]  # coef, intercept, C
@@ -107,30 +108,30 @@ class Setting:
 
 
 def best_setting(job: Job, C: np.ndarray, solvers: tuple[str, ...]) -> Setting:
-    """The fastest setting that comes within GAP of the optimum, or else the one that comes closest.
+    """The fastest setting that brings the median learner within GAP, or else the one that comes closest.
 
-    Jobs are screened at the weakest of the chosen penalties `C`, and large ones on a few of their labels.
+    The median spares a solver that stalls on one label. Jobs are screened at the weakest of the chosen
+    penalties `C`, and large ones on four of their labels.
     """
-    n_labels = len(job.targets)
-    few = np.unique(np.linspace(0, n_labels - 1, 4).astype(int))
     trial = replace(job, Cs=C[[C.argmax()]])
-    if job.Y.ndim == 2 and job.X.size * n_labels > 10**8:
-        trial = replace(trial, Y=job.Y[:, few])
+    if job.Y.ndim == 2 and job.X.size * job.Y.shape[1] > 2 * 10**7:
+        trial = replace(trial, Y=job.Y[:, np.unique(np.linspace(0, job.Y.shape[1] - 1, 4).astype(int))])
     optimum = trial.optimum(np.repeat(trial.Cs, len(trial.targets)))
-    results = list(_screen(trial, solvers, lambda fitted: trial.gap(fitted, optimum)))
-    return min(results, key=lambda result: result[:2])[2]
+    tried: dict[Setting, tuple[float, float]] = {}
 
+    def judge(setting: Setting) -> tuple[float, float]:
+        seconds, fitted = best_time(lambda: setting.fit(trial), repeats=3, enough=1)
+        miss = np.sort(np.atleast_1d(trial.objectives(fitted) / optimum - 1))[(len(optimum) - 1) // 2]
+        return tried.setdefault(setting, (max(miss, GAP), seconds))
 
-def _screen(job: Job, solvers: tuple[str, ...], gap: Callable[[Fitted], float]) -> Iterator[tuple]:
-    cores = ("1 thread", "2 threads", "2 processes")[: 2 + (len(job.targets) > 1)]
-    fastest, tolerances = np.inf, {}
-    for solver, use in product(solvers, cores):
-        for tol in tolerances.get(solver, TOLERANCES):
-            setting = Setting(solver, use, tol)
-            seconds, fitted = best_time(lambda setting=setting: setting.fit(job), repeats=3, enough=1)
-            miss = max(gap(fitted), GAP)
-            yield miss, seconds, setting
-            if miss == GAP or seconds > 3 * fastest or seconds > 20:
-                tolerances[solver] = (tol,) if miss == GAP and seconds < 4 * fastest else ()
-                fastest = min(fastest, seconds) if miss == GAP else fastest
+    for solver in solvers:
+        for tol in TOLERANCES:
+            miss, seconds = judge(Setting(solver, "1 thread", tol))
+            if miss == GAP or min(tried.values()) < (GAP, seconds) or seconds > 15:
                 break
+    best = min(tried, key=tried.__getitem__)
+    judge(replace(best, cores="2 threads"))
+    if len(job.targets) > 1:
+        Parallel(2)(delayed(str)(best) for _ in range(4))  # Start the processes off the clock.
+        judge(replace(best, cores="2 processes"))
+    return min(tried, key=tried.__getitem__)

@@ -147,7 +147,7 @@ def _hessian_cost(design: Design) -> float:
     overhead, n_outputs = 5e6, design.objective.n_outputs
     n_problems = design.n_targets * (len(design.outcomes.subsets) // 2 + 1)
     one_pass = design.n_rows * (4 * design.width + n_problems * n_outputs * (design.width + 24))
-    hessians = n_problems * (0.3 * design.n_rows * design.size**2 / min(n_outputs, 3) + design.size**3)
+    hessians = n_problems * (0.3 * design.n_rows * design.size**2 / min(n_outputs, 2) + design.size**3)
     hessians += design.n_rows * design.width * min(30 * n_problems, 6 * design.width)  # weighting the rows
     # By then only stragglers are left, whose passes cost far more each.
     return min(1 + (2 * overhead + hessians) / (overhead + one_pass), 64)
