@@ -1,7 +1,7 @@
 """The maximum-likelihood fit and its covariance: model-based, sandwich or cluster-robust.
 
 A binary label is the case of two classes. Coefficients are (classes - 1, columns), each row against
-class 0, and are flattened in that order in every matrix. `X` holds scaled columns and a column of ones.
+class 0, and are flattened in that order in every matrix. `X` holds a column of ones, then scaled columns.
 """
 
 from dataclasses import dataclass
@@ -96,17 +96,28 @@ class Uncertainty:
 
 def maximise(sample: Sample) -> Likelihood:
     """Newton's method with step halving. Under separation it stops far out along the escape."""
-    point = Likelihood(sample, np.zeros((sample.n_classes - 1, sample.X.shape[1])))
+    start = np.zeros((sample.n_classes - 1, sample.X.shape[1]))
+    sizes = np.log(np.bincount(sample.y, sample.weights, sample.n_classes) + 0.5)
+    start[:, 0] = sizes[1:] - sizes[0]
+    point, stale, promised = Likelihood(sample, start), True, 0.0
     for _ in range(MAX_STEPS):
-        gradient, information = point.gradient(), point.information()
-        damping = np.diag(1e-12 * (1 + np.diag(information)))  # Columns may be redundant in these rows.
-        step = np.linalg.solve(information + damping, gradient)
+        if stale:
+            information = point.information()
+            information += np.diag(
+                1e-12 * (1 + np.diag(information))
+            )  # Columns may be redundant in these rows.
+        gradient = point.gradient()
+        step = np.linalg.solve(information, gradient)
+        # While each step promises a small fraction of the last, the information has hardly changed.
+        stale, promised = gradient @ step > promised / 100, gradient @ step
         for halvings in range(40):
             trial = Likelihood(sample, point.coef + step.reshape(point.coef.shape) / 2**halvings)
             if trial.value >= point.value * (1 + 1e-13):
                 point = trial
                 break
-        if gradient @ step < TOLERANCE:
+        if promised < TOLERANCE / (
+            1 if stale else 1000
+        ):  # Fast steps are cheap: take them to the last digit.
             break
     return point
 
