@@ -11,7 +11,7 @@ from rarefit.solver.problems import Outcomes, Problems
 from rarefit.solver.source import Source
 
 _BLOCK_BYTES = 2**22
-_WORK_WORTH_A_BLOCK = 2 * 10**6
+_WORK_WORTH_A_BLOCK = 5 * 10**5
 _FEWEST_ROWS = 192
 _MOST_ROWS = 8192
 

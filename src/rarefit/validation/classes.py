@@ -14,7 +14,7 @@ from rarefit.progress import Progress, silent
 from rarefit.solver import open_design
 from rarefit.validation.calibration import Evidence, calibrate_classes
 from rarefit.validation.choosing import Candidate, choose
-from rarefit.validation.decoding import Decoder, check_decoder, class_precedence
+from rarefit.validation.decoding import Decoder, check_decoder, class_precedence, scoring_rule
 from rarefit.validation.options import Features, Search
 from rarefit.validation.plan import Plan, count_patients
 from rarefit.validation.results import ClassModel, HeldOutClasses, ValidatedClasses
@@ -144,7 +144,10 @@ class _Trial:
         if weighted or self._search.penalised or not softmax:
             sizes = np.maximum(np.bincount(evidence.classes, minlength=len(decoder.precedence)), 0.5)
             # Weights took the classes' sizes out of the scores; the offsets put them back.
-            expected = np.log(sizes / sizes.mean()) if weighted else None if softmax else 0 * sizes
+            expected = np.log(sizes / sizes.mean()) * weighted
+            # Unweighted, softmax and coupled pairs have them right already, and offsets only add noise.
+            if not weighted and scoring_rule(decoder.code) in ("softmax", "pairs"):
+                expected = None
             temperature, offset = calibrate_classes(evidence, expected)
             decoder = replace(decoder, temperature=temperature, offset=offset)
         logs = log_softmax(evidence.scores / decoder.temperature + decoder.offset)
