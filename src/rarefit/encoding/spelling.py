@@ -68,5 +68,6 @@ def suggestion(name: str, known: Sequence[str]) -> str:
     return f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"It has {quoted(known, most=12)}."
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: float, noun: str) -> str:
+    """1 class, 1,200 classes."""
+    return f"{number:,.0f} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from rarefit.encoding import NumberColumn
-from rarefit.explain.layout import Layout, dense, gather
+from rarefit.explain.layout import Layout, gather
 from rarefit.losses import sigmoid
 from rarefit.metrics.intervals import Z
+from rarefit.solver.backend import dense
 from rarefit.validation.results import ClassModel, LabelModels
 
 POINTS, BINS = 61, 30

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
-from rarefit.explain.layout import Layout, by_column, dense, gather, is_sparse
+from rarefit.explain.layout import Layout, by_column, gather
+from rarefit.solver.backend import dense
 
 
 def moments(parts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -51,12 +53,12 @@ def contributions(layout: Layout, parts: Sequence[Any], coef: np.ndarray, averag
 
 
 def _sum_of_squares(X: Any) -> np.ndarray:
-    return (X * X).sum(axis=0) if is_sparse(X) else np.einsum("ij,ij->j", X, X)
+    return (X * X).sum(axis=0) if issparse(X) else np.einsum("ij,ij->j", X, X)
 
 
 def _deviation_of_sums(X: Any, coef: np.ndarray) -> np.ndarray:
     """The standard deviation of each column of X @ coef.T, through whichever matrix is smaller."""
-    if len(coef) <= X.shape[1] and not is_sparse(X):
+    if len(coef) <= X.shape[1] and not issparse(X):
         return (coef @ X.T).std(axis=1)
     square = ((coef @ (X.T @ X)) * coef).sum(axis=1) / X.shape[0]
     return np.sqrt(np.maximum(square - (coef @ dense(X.mean(axis=0))) ** 2, 0))

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import issparse
 from threadpoolctl import threadpool_limits
 
 from rarefit.explain.estimates import Estimates
 from rarefit.explain.fits import Fit
-from rarefit.explain.layout import Layout, dense, is_sparse
+from rarefit.explain.layout import Layout
 from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
 from rarefit.explain.separation import Separation, complete_separators
 from rarefit.metrics.intervals import Z
 from rarefit.progress import Progress
+from rarefit.solver.backend import dense
 from rarefit.solver.firth import FirthFit
 from rarefit.validation.decoding import in_row_blocks
 
@@ -26,7 +28,7 @@ class Inference:
     def __init__(self, layout: Layout, parts: Sequence[Any], groups: np.ndarray | None, firth: bool) -> None:
         self._groups, self._firth, self._straight = groups, firth, layout.embedding.stop
         columns = [np.ones((parts[0].shape[0], 1)), *parts]
-        if is_sparse(parts[0]) and not (firth or layout.has_embedding):
+        if issparse(parts[0]) and not (firth or layout.has_embedding):
             self._X = sparse.hstack([sparse.csr_array(part) for part in columns], format="csr")
         else:
             self._X = np.vstack([dense(part).T for part in columns]).T

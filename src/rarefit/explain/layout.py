@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from rarefit.encoding import Encoder, NumberColumn, Term
+from rarefit.solver.backend import dense
 
 EMBEDDING = "(embedding)"
 
@@ -71,16 +73,7 @@ def gather(parts: Sequence[Any], positions: Sequence[int]) -> Any:
 
 def by_column(part: Any) -> Any:
     """The matrix in a form whose columns are quick to take."""
-    return part.tocsc() if is_sparse(part) else part
-
-
-def dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if is_sparse(matrix) else np.asarray(matrix)
-
-
-def is_sparse(matrix: Any) -> bool:
-    """As SciPy's `issparse`, which most runs need not wait to import."""
-    return hasattr(matrix, "toarray")
+    return part.tocsc() if issparse(part) else part
 
 
 def _is_reference(term: Term) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rarefit.explain.layout import dense
+from rarefit.solver.backend import dense
 
 Matrix = Any  # An array, or a SciPy CSR array.
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from rarefit.encoding.spelling import counted, quoted
-from rarefit.explain.layout import EMBEDDING, Layout, dense, is_sparse
+from rarefit.explain.layout import EMBEDDING, Layout
 from rarefit.notes import Note
+from rarefit.solver.backend import dense
 
 SCREENED_ROWS = 500  # Of each outcome. Overlap among these clears most columns without a full pass.
 CONSEQUENCES = {
@@ -95,7 +97,7 @@ def _overlap(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _count_equal(X: Any, value: np.ndarray) -> np.ndarray:
-    if not is_sparse(X):
+    if not issparse(X):
         return (value == X).sum(axis=0)
     stored = np.bincount(X.indices, minlength=len(value))
     equal = np.bincount(X.indices, X.data == value[X.indices], len(value))

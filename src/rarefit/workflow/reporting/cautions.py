@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from rarefit.encoding.spelling import counted
 from rarefit.notes import Note
 from rarefit.report.page import Block, Card, Cell, Drawer, Row, Table, Text
 from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.reporting.lookup import MACRO, Results
-from rarefit.workflow.reporting.wording import counted, first_of, listed
+from rarefit.workflow.reporting.wording import first_of, listed
 
 _MOST_WARNINGS, _MOST_CAUTIONS = 3, 5  # On the first screen.
 _MOST_NOTES, _MOST_OPEN_NOTES = 200, 12

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from rarefit.encoding.spelling import counted
 from rarefit.report.gallery import Gallery
 from rarefit.report.numbers import count
 from rarefit.report.page import Card, Page, Section, Tile
@@ -13,7 +14,6 @@ from rarefit.workflow.reporting.lookup import Results
 from rarefit.workflow.reporting.model_view import model_blocks
 from rarefit.workflow.reporting.performance import performance_blocks
 from rarefit.workflow.reporting.weighting import weighting_blocks
-from rarefit.workflow.reporting.wording import counted
 
 _SPLITS = {"test": "Test set", "cv": "Cross-validation"}
 

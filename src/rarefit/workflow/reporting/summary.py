@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from rarefit.encoding.spelling import counted
 from rarefit.report import plot_metric
 from rarefit.report.gallery import Gallery, rows_size
 from rarefit.report.numbers import count, percent
@@ -12,7 +13,7 @@ from rarefit.validation.results import ClassModel
 from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.reporting.flags import per_thousand, thousand_sentence
 from rarefit.workflow.reporting.lookup import MACRO, Results, mean_importance
-from rarefit.workflow.reporting.wording import METRICS, STRATEGIES, counted, listed, quoted
+from rarefit.workflow.reporting.wording import METRICS, STRATEGIES, listed, quoted
 
 _MOST_PICTURED = 14
 _TILES = {

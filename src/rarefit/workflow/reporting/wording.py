@@ -50,11 +50,6 @@ STRATEGIES = {
 }
 
 
-def counted(number: float, noun: str) -> str:
-    """1 class, 1,200 classes."""
-    return f"{count(number)} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
-
-
 def quoted(name: object) -> str:
     """A name such as 4 or "never" would otherwise read as part of the sentence."""
     return f"“{name}”"
