@@ -15,7 +15,8 @@ from benchmarks.harness import best_time, print_table
 from rarefit import audit
 from rarefit.checks import check_study
 from rarefit.encoding import Encoder
-from rarefit.sheets import SheetOptions, read_sheet, read_study
+from rarefit.options import Options
+from rarefit.sheets import read_sheet, read_study
 
 Job = Callable[[], object]
 
@@ -54,7 +55,7 @@ def plain_encoder() -> ColumnTransformer:
 
 
 def encode(path: Path) -> Encoder:
-    study = check_study(read_study(path, SheetOptions(labels="y")))
+    study = check_study(read_study(path, Options.of("train", labels="y")))
     return Encoder.fit(study.training.sheet, study.features)[0]
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rarefit.errors import RarefitError
     from rarefit.estimators import CodeClassifier, GroupedStratifiedKFold, LogisticClassifier
+    from rarefit.notes import RarefitError
     from rarefit.workflow.auditing import audit
     from rarefit.workflow.evaluation import evaluate
     from rarefit.workflow.model import load
@@ -29,7 +29,7 @@ _HOMES = {
     "CodeClassifier": "estimators",
     "GroupedStratifiedKFold": "estimators",
     "LogisticClassifier": "estimators",
-    "RarefitError": "errors",
+    "RarefitError": "notes",
     "audit": "workflow.auditing",
     "evaluate": "workflow.evaluation",
     "load": "workflow.model",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 NAMES = ("ovr", "ovo", "ordinal", "exhaustive", "dense", "sparse")
 MAX_EXHAUSTIVE_CLASSES = 13

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 
 def sigmoid(z: ArrayLike) -> Any:

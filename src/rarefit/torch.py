@@ -7,8 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch.nn.functional import logsigmoid
 
-from rarefit.errors import RarefitError
 from rarefit.losses import class_weights
+from rarefit.notes import RarefitError
 
 
 class WeightedBCELoss(torch.nn.Module):

@@ -5,7 +5,8 @@ import pytest
 from rarefit.checks import check_sample_size, check_study
 from rarefit.checks.sample_size import patients_needed
 from rarefit.encoding import Encoder
-from rarefit.sheets import SheetOptions, read_study
+from rarefit.options import Options
+from rarefit.sheets import read_study
 
 
 def clean_frame(seed=0, n=1_000):
@@ -23,7 +24,7 @@ def clean_frame(seed=0, n=1_000):
 
 
 def checked(frame, tests=(), **options):
-    return check_study(read_study(frame, SheetOptions(labels="y", **options), tests))
+    return check_study(read_study(frame, Options.of("train", labels="y", **options), tests))
 
 
 def warnings(notes):

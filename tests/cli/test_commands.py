@@ -1,4 +1,3 @@
-import inspect
 import re
 import signal
 import subprocess
@@ -8,10 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 
 import rarefit
 from rarefit.cli import commands, main
-from rarefit.workflow.options import TrainOptions
+from rarefit.options import DECLARED
 
 PROGRAM = [sys.executable, "-m", "rarefit"]
 
@@ -51,9 +51,17 @@ def test_help_loads_no_numerical_library():
     assert not re.search(r"\| +(numpy|pandas|scipy|pydantic)$", shown.stderr, re.MULTILINE)
 
 
-def test_the_command_line_has_every_option_of_python():
-    on_command_line = set(inspect.signature(commands.train).parameters) - {"context", "data", "out", "force"}
-    assert on_command_line == set(TrainOptions.model_fields)
+@pytest.mark.parametrize("command", sorted({name for one in DECLARED.values() for name in one.commands}))
+def test_the_command_line_has_every_option_of_python(command):
+    parameters = typer.main.get_command(commands.app).commands[command].params
+    typed = {parameter.name for parameter in parameters if parameter.opts[0].startswith("--")}
+    assert typed == {name for name, one in DECLARED.items() if command in one.commands}
+
+
+def test_audit_takes_the_class_order_that_it_advises(cli):
+    pd.DataFrame({"x": range(30), "y": ["mild", "severe", "moderate"] * 10}).to_csv("grades.csv", index=False)
+    assert cli("audit grades.csv --labels y --class-order mild,moderate,severe --out audit").status == 0
+    assert pd.read_csv("audit/labels.csv")["label"].tolist() == ["mild", "moderate", "severe"]
 
 
 def test_train_says_how_it_read_then_progress_then_results(cli, tmp_path):

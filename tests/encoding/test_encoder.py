@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from rarefit.encoding import Encoder
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.sheets import read_sheet
 
 

@@ -12,7 +12,7 @@ from transformers import AutoImageProcessor, AutoModel
 
 from rarefit import RarefitError
 from rarefit.images import folder_sheet, open_source
-from rarefit.progress import silent
+from rarefit.notes import silent
 from rarefit.workflow.embedding import embed
 
 

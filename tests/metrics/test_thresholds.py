@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rarefit.errors import RarefitError
 from rarefit.metrics.prevalence import restate, training_prevalence
 from rarefit.metrics.thresholds import ThresholdRule, implied_cost
+from rarefit.notes import RarefitError
 
 Y = np.array([1, 0, 1, 1, 0, 0, 0, 1, 0, 0.0])
 RISK = np.array([0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05])

@@ -2,14 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rarefit.errors import RarefitError
-from rarefit.sheets import LabelScheme, SheetOptions, read_sheet, read_study
+from rarefit.notes import RarefitError
+from rarefit.options import Options
+from rarefit.sheets import LabelScheme, read_sheet, read_study
 
 NAN = np.nan
 
 
 def study_of(values, **options):
-    return read_study(pd.DataFrame({"y": values}), SheetOptions(labels="y", **options))
+    return read_study(pd.DataFrame({"y": values}), Options.of("train", labels="y", **options))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_commas_part_findings_only_where_the_parts_stand_alone():
 
 def test_long_sheet():
     frame = pd.DataFrame({"case": ["b", "a", "b"], "age": [7, 5, 7], "x": [1, 2, 3], "y": ["P", "Q", "Q"]})
-    study = read_study(frame, SheetOptions(labels="y", long=True, id="case"))
+    study = read_study(frame, Options.of("train", labels="y", long=True, id="case"))
     assert study.keys(study.cases)["case"].tolist() == ["b", "a"]
     np.testing.assert_array_equal(study.cases.targets, [[1, 1], [0, 1]])
     assert list(study.features) == ["age"]
@@ -94,14 +95,14 @@ def test_long_sheet():
 
 def test_conflicting_duplicates_are_not_a_long_sheet():
     frame = pd.DataFrame({"id": [*range(9), 0, 1, 2], "y": list("abcabcabcbca")})
-    assert read_study(frame, SheetOptions(labels="y")).scheme.task == "multiclass"
+    assert read_study(frame, Options.of("train", labels="y")).scheme.task == "multiclass"
     frame.loc[8, "y"] = "No Finding"
-    assert read_study(frame, SheetOptions(labels="y")).scheme.task == "multilabel"
+    assert read_study(frame, Options.of("train", labels="y")).scheme.task == "multilabel"
 
 
 def test_a_long_sheet_is_gathered_by_its_finest_id():
     frame = pd.DataFrame({"site_id": [1, 1, 1], "case_id": [5, 6, 6], "y": ["P", "P", "Q"]})
-    assert read_study(frame, SheetOptions(labels="y", long=True)).id_column == "case_id"
+    assert read_study(frame, Options.of("train", labels="y", long=True)).id_column == "case_id"
 
 
 def test_bands_are_classes_and_not_lists():
@@ -112,10 +113,10 @@ def test_labels_are_read_from_a_sheet_in_another_layout():
     listed = pd.DataFrame({"found": ["Mass|Free Air", "Mass", "No Finding"]})
     columns = pd.DataFrame({"Free_Air": [1, 0, 0], "Mass": ["yes", "yes", "no"]})
     for first, labels, second in ((listed, "found", columns), (columns, "*", listed)):
-        study = read_study(first, SheetOptions(labels=labels), [second])
-        evaluated = read_study(second, SheetOptions(), scheme=study.scheme)
+        study = read_study(first, Options.of("train", labels=labels), [second])
+        evaluated = read_study(second, Options(), scheme=study.scheme)
         assert study.test.targets.tolist() == evaluated.cases.targets.tolist() == [[1, 1], [0, 1], [0, 0]]
-    some = read_study(columns[["Mass"]], SheetOptions(), scheme=study_of(listed["found"]).scheme)
+    some = read_study(columns[["Mass"]], Options(), scheme=study_of(listed["found"]).scheme)
     assert (some.scheme.names, some.notes[0].check) == (("Mass",), "not_evaluated")
 
 
@@ -144,6 +145,6 @@ def test_a_stored_scheme_reads_another_site_the_same_way():
 
 def test_a_class_found_only_in_the_test_set_is_numbered_last():
     train, test = pd.DataFrame({"y": list("abc")}), pd.DataFrame({"y": ["z", "b", None]})
-    study = read_study(train, SheetOptions(labels="y"), [test])
+    study = read_study(train, Options.of("train", labels="y"), [test])
     assert study.test.targets.tolist() == [3, 1, -1]
     assert "new_class" in [note.check for note in study.notes]

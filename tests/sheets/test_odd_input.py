@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from rarefit.checks import check_sample_size, check_study, count_missing
 from rarefit.encoding import Encoder
-from rarefit.errors import RarefitError
-from rarefit.sheets import SheetOptions, read_sheet, read_study
+from rarefit.notes import RarefitError
+from rarefit.options import Options
+from rarefit.sheets import read_sheet, read_study
 
 ODD = [
     "",
@@ -77,7 +78,7 @@ def tables(draw, values):
 
 def use(source, given_options, penalised=True, new=None):
     with suppress(RarefitError):
-        study = read_study(source, SheetOptions(**given_options), [] if new is None else [new])
+        study = read_study(source, Options.of("train", **given_options), [] if new is None else [new])
         study = check_study(study)
         study.describe(), study.keys(study.cases), count_missing(study)
         study.require_trainable()

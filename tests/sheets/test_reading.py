@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from rarefit.encoding import Encoder
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.sheets import limits, read_sheet
 
 CLEAN = "id,site,dose,y\n001,Köln,1.5,yes\n002,Málaga,1234.25,no\n003,Köln,,no\n004,Zürich,-0.125,yes\n"

@@ -3,15 +3,16 @@ import pytest
 
 from rarefit.checks import check_study, count_labels
 from rarefit.encoding import Encoder
-from rarefit.errors import RarefitError
-from rarefit.sheets import SheetOptions, read_sheet, read_study
+from rarefit.notes import RarefitError
+from rarefit.options import Options
+from rarefit.sheets import read_sheet, read_study
 
 CLINICAL, NIH = "data/clinical/", "data/nih/"
 
 
 @pytest.fixture
 def read(shared):
-    return lambda name, **options: check_study(read_study(shared / name, SheetOptions(**options)))
+    return lambda name, **options: check_study(read_study(shared / name, Options.of("train", **options)))
 
 
 def subjects(notes, check):

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rarefit.errors import RarefitError
-from rarefit.sheets import SheetOptions, read_study
+from rarefit.notes import RarefitError
+from rarefit.options import Options
+from rarefit.sheets import read_study
 
 N = 60
 ROW = np.arange(N)
@@ -15,7 +16,7 @@ def frame_of(**columns):
 
 
 def study_of(frame, tests=(), **options):
-    return read_study(frame, SheetOptions(labels="y", **options), tests)
+    return read_study(frame, Options.of("train", labels="y", **options), tests)
 
 
 @pytest.mark.parametrize(

@@ -84,9 +84,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
 @pytest.mark.parametrize("softmax", [False, True])
 def test_compiled_sweeps_equal_the_array_formulas(dtype, softmax):
     plan, weight = Plan.of_folds(np.arange(3000) % 3, nested=False), RNG.exponential(size=3000)
-    outcomes = (
-        plan.class_outcomes(CLASSES, 4, None, weight) if softmax else plan.label_outcomes(LABELS, weight)
-    )
+    outcomes = plan.class_targets(CLASSES, 4, None, weight) if softmax else plan.label_targets(LABELS, weight)
     with open_design([X.astype(dtype)], outcomes) as design:
         problems = Problems.grid(np.arange(4), design.n_targets)
         problems = problems if softmax else design.balanced(problems)
@@ -102,7 +100,7 @@ def test_compiled_sweeps_equal_the_array_formulas(dtype, softmax):
 
 def test_one_vs_one_does_not_touch_rows_that_sit_out():
     classes = np.arange(30_000) % 20
-    outcomes = Plan.of_splits([], len(classes)).class_outcomes(classes, 20, make_code("ovo", 20))
+    outcomes = Plan.of_splits([], len(classes)).class_targets(classes, 20, make_code("ovo", 20))
     with open_design([RNG.normal(size=(len(classes), 3))], outcomes) as design:
         problems, touched = Problems.grid(np.zeros(1, dtype=int), 190), []
         sweep = design.objective.sweep

@@ -5,7 +5,7 @@ from scipy.special import expit, softmax
 from sklearn import metrics as sk
 
 import rarefit
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 
 def make_sheet(seed):

@@ -4,7 +4,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.workflow.measuring import CrossValidation, Predictions, find_subgroups, measure
 
 N = 1200

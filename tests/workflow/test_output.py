@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.workflow.output import check_file, new_file, new_folder
 
 

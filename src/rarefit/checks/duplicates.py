@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from rarefit.encoding import Column, Kind
-from rarefit.encoding.spelling import counted
 from rarefit.notes import Note
 from rarefit.sheets import Cases, Sheet, Study
+from rarefit.sheets.cells import Column, Kind
 from rarefit.sheets.roles import holds_images
+from rarefit.text import counted
 
 # Rows of a few yes-or-no columns agree by chance. Equal rows count as copies only where fewer than this
 # many such rows are expected, judging by how common their three rarest values are. Three, not all,

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rarefit.checks.counts import count_patients
-from rarefit.encoding import Column, Kind, Levels
-from rarefit.encoding.spelling import quoted
 from rarefit.notes import Note
 from rarefit.sheets import Study
+from rarefit.sheets.cells import Column, Kind
+from rarefit.sheets.levels import Levels
+from rarefit.text import quoted
 
 NEARLY_ALL = 0.98
 TELLING_AUROC = 0.99

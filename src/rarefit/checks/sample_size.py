@@ -10,9 +10,9 @@ from typing import Literal
 import pandas as pd
 
 from rarefit.checks.counts import count_labels
-from rarefit.encoding.spelling import counted, quoted
 from rarefit.notes import Note
 from rarefit.sheets import Study
+from rarefit.text import counted, quoted
 
 EXPLAINED = 0.15
 SHRINKAGE = 0.9

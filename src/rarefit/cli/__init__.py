@@ -8,7 +8,7 @@ import sys
 
 from rarefit.cli.commands import app
 from rarefit.cli.text import printable
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 BAD_INPUT = 2
 

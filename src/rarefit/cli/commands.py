@@ -1,21 +1,59 @@
-"""The commands. Each hands the options that were given to the Python function of its name.
+"""The commands. Each hands the options that were typed to the Python function of its name.
 
 Their imports wait until they run, so that `--help` is quick.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import rarefit
-from rarefit.cli import options as o
+from rarefit.options import DECLARED, DEFAULTS, flag
 
 if TYPE_CHECKING:
     from rarefit.workflow.run import Run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_SHEET = "A CSV, TSV, Excel or Parquet file"
+Sheet = Annotated[str, typer.Argument(metavar="SHEET", help=f"{_SHEET}.")]
+SheetOrFolder = Annotated[str, typer.Argument(metavar="SHEET", help=f"{_SHEET}, or a folder of images.")]
+Explained = Annotated[
+    list[str], typer.Argument(metavar="SHEET | IMAGE...", help="One sheet, or images and folders of images.")
+]
+Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="A folder of images, searched to any depth.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, or its model.json.")]
+
+
+def _command(function: Callable[..., None]) -> None:
+    """Register a command with its own arguments, and with each option that is declared for it."""
+    name = function.__name__.rstrip("_")
+    own = {key: one for key, one in signature(function).parameters.items() if one.kind != one.VAR_KEYWORD}
+    options = [_parameter(key, key in own) for key, one in DECLARED.items() if name in one.commands]
+    arguments = [one for key, one in own.items() if key not in {option.name for option in options}]
+
+    def run(**typed: Any) -> None:
+        function(**{key: value for key, value in typed.items() if value not in (None, [])})
+
+    run.__signature__ = signature(function).replace(parameters=[*arguments, *options])  # type: ignore[attr-defined]
+    app.command(name, help=function.__doc__)(run)
+
+
+def _parameter(name: str, required: bool) -> Parameter:
+    declared = DECLARED[name]
+    kind: Any = list[str] if DEFAULTS[name] == () else str if declared.metavar else bool
+    option = typer.Option(
+        flag(name) + (f"/{flag(name[3:])}" if name.startswith("no_") else ""),
+        metavar=declared.metavar,
+        help=declared.help,
+        rich_help_panel=declared.panel,
+        show_default=False,
+    )
+    default = Parameter.empty if required else None
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind | None, option])
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,114 +71,40 @@ def overview(
     """Validated, calibrated, explainable logistic classifiers for rare findings. A research tool."""
 
 
-@app.command()
-def demo(context: typer.Context, out: o.OutFolder = None, force: o.Force = False) -> None:
+@_command
+def demo(**options: Any) -> None:
     """Train on the breast-cancer data that come with scikit-learn."""
     from rarefit.workflow.demo import demo
 
-    _run_into_folder(demo, context)
+    _run_into_folder("demo", demo, **options)
 
 
-@app.command()
-def audit(
-    context: typer.Context,
-    data: o.Sheet,
-    labels: o.Labels = None,
-    features: o.Features = None,
-    ignore: o.Ignore = None,
-    categorical: o.Categorical = None,
-    positive: o.Positive = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    id: o.Id = None,
-    test: o.Test = None,
-    split: o.Split = None,
-    sheet: o.Tab = None,
-    no_header: o.NoHeader = False,
-    long: o.Long = False,
-    uncertain: o.Uncertain = None,
-    blank: o.Blank = None,
-    out: o.OutFolder = None,
-    force: o.Force = False,
-) -> None:
+@_command
+def audit(data: Sheet, **options: Any) -> None:
     """Count the labels and check a sheet, before training on it."""
-    _run_into_folder(rarefit.audit, context)
+    _run_into_folder("audit", rarefit.audit, data, **options)
 
 
-@app.command()
-def train(
-    context: typer.Context,
-    data: o.SheetOrFolder,
-    labels: o.Labels = None,
-    features: o.Features = None,
-    ignore: o.Ignore = None,
-    categorical: o.Categorical = None,
-    positive: o.Positive = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    id: o.Id = None,
-    images: o.Images = None,
-    embeddings: o.Embeddings = None,
-    backbone: o.Backbone = None,
-    skip_bad_images: o.SkipBadImages = False,
-    test: o.Test = None,
-    split: o.Split = None,
-    folds: o.Folds = None,
-    compare: o.Compare = False,
-    subgroup: o.Subgroup = None,
-    weights: o.Weights = None,
-    threshold: o.Threshold = None,
-    prevalence: o.Prevalence = None,
-    penalty: o.Penalty = None,
-    splines: o.Splines = None,
-    reference: o.Reference = None,
-    strategy: o.Strategy = None,
-    decode: o.Decode = None,
-    class_order: o.ClassOrder = None,
-    sheet: o.Tab = None,
-    no_header: o.NoHeader = False,
-    long: o.Long = False,
-    uncertain: o.Uncertain = None,
-    blank: o.Blank = None,
-    out: o.OutFolder = None,
-    force: o.Force = False,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    scheduler: o.Scheduler = None,
-) -> None:
+@_command
+def train(data: SheetOrFolder, **options: Any) -> None:
     """Fit and validate a classifier, and write the model and its report."""
-    _run_into_folder(rarefit.train, context)
+    _run_into_folder("train", rarefit.train, data, **options)
 
 
-@app.command()
-def predict(
-    context: typer.Context,
-    model: o.Model,
-    data: o.SheetOrFolder,
-    out: o.OutFile,
-    id: o.Id = None,
-    prevalence: o.Prevalence = None,
-    images: o.Images = None,
-    embeddings: o.Embeddings = None,
-    backbone: o.Backbone = None,
-    skip_bad_images: o.SkipBadImages = False,
-    sheet: o.Tab = None,
-    no_header: o.AsInTraining = None,
-    force: o.Force = False,
-    device: o.Device = None,
-) -> None:
+@_command
+def predict(model: Model, data: SheetOrFolder, out: str, **options: Any) -> None:
     """Write risks and flags, or classes, for new rows or images."""
     from rarefit.cli.terminal import say, show_notes, watching
     from rarefit.workflow.model import load, model_file
     from rarefit.workflow.output import check_file, check_suffix, new_file
     from rarefit.workflow.safe_csv import write_csv
 
+    force = options.pop("force", False)
     check_suffix(out, ".csv")
-    check_file(out, force, inputs=[data, model_file(model), embeddings])
-    trained = load(model).restated(prevalence)
-    given = _given(context, but={"model", "prevalence", "out", "force"})
+    check_file(out, force, inputs=[data, model_file(model), options.get("embeddings")])
+    trained = load(model).restated(options.pop("prevalence", None))
     with watching() as watch:
-        table, notes = trained.predict_with_notes(**given, progress=watch["progress"])
+        table, notes = trained.predict_with_notes(data, **options, progress=watch["progress"])
     with new_file(out, force) as path:
         write_csv(table, path)
     show_notes(notes)
@@ -149,103 +113,41 @@ def predict(
     say(f"Wrote {len(table):,} rows to {out}")
 
 
-@app.command()
-def evaluate(
-    context: typer.Context,
-    data: o.Sheet,
-    labels: o.Labels = None,
-    scores: o.Scores = None,
-    model: o.SavedModel = None,
-    ignore: o.Ignore = None,
-    split: o.Split = None,
-    positive: o.Positive = None,
-    group: o.Group = None,
-    group_pattern: o.GroupPattern = None,
-    id: o.Id = None,
-    subgroup: o.Subgroup = None,
-    threshold: o.Threshold = None,
-    prevalence: o.Prevalence = None,
-    images: o.Images = None,
-    embeddings: o.Embeddings = None,
-    backbone: o.Backbone = None,
-    skip_bad_images: o.SkipBadImages = False,
-    sheet: o.Tab = None,
-    no_header: o.AsInTraining = None,
-    long: o.Long = False,
-    uncertain: o.Uncertain = None,
-    blank: o.Blank = None,
-    out: o.OutFolder = None,
-    force: o.Force = False,
-    seed: o.Seed = None,
-    device: o.Device = None,
-) -> None:
+@_command
+def evaluate(data: Sheet, **options: Any) -> None:
     """Measure a saved model, or anyone's scores, against known labels."""
-    _run_into_folder(rarefit.evaluate, context)
+    _run_into_folder("evaluate", rarefit.evaluate, data, **options)
 
 
-@app.command()
-def embed(
-    context: typer.Context,
-    folder: o.Folder,
-    out: o.OutFile,
-    backbone: o.Backbone = None,
-    skip_bad_images: o.SkipBadImages = False,
-    force: o.Force = False,
-    device: o.Device = None,
-    scheduler: o.Scheduler = None,
-) -> None:
+@_command
+def embed(folder: Folder, out: str, **options: Any) -> None:
     """Turn each image into a vector, once, and write them as Parquet."""
     from rarefit.cli.terminal import say, show_notes, watching
     from rarefit.workflow.embedding import embed
 
     with watching() as watch:
-        notes = embed(**_given(context), **watch)
+        notes = embed(folder, out, **options, **watch)
     show_notes(notes)
     say(f"Wrote {out}")
 
 
-@app.command()
-def explain(
-    context: typer.Context,
-    model: o.Model,
-    data: o.Explained,
-    labels: o.Chosen = None,
-    id: o.Id = None,
-    images: o.Images = None,
-    embeddings: o.Embeddings = None,
-    backbone: o.Backbone = None,
-    skip_bad_images: o.SkipBadImages = False,
-    sheet: o.Tab = None,
-    no_header: o.AsInTraining = None,
-    out: o.OutFolder = None,
-    force: o.Force = False,
-    device: o.Device = None,
-) -> None:
+@_command
+def explain(model: Model, data: Explained, **options: Any) -> None:
     """Split each row's risk among its columns, or draw heat maps over images."""
-    _run_into_folder(lambda model, say, **given: rarefit.load(model).explain(**given), context)
+    _run_into_folder("explain", lambda say, **given: rarefit.load(model).explain(data, **given), **options)
 
 
-def _given(context: typer.Context, but: Container[str] = ()) -> dict[str, Any]:
-    """The options that the user typed."""
-    unset = {parameter.name: parameter.default for parameter in context.command.params}
-    given = {
-        name: (list(value) or None) if isinstance(value, tuple) else value
-        for name, value in context.params.items()
-    }
-    return {name: value for name, value in given.items() if value != unset[name] and name not in but}
-
-
-def _run_into_folder(command: Callable[..., "Run"], context: typer.Context) -> None:
+def _run_into_folder(name: str, command: Callable[..., "Run"], *arguments: Any, **options: Any) -> None:
     from rarefit.cli.results import show_results
     from rarefit.cli.terminal import say, show_findings, watching
     from rarefit.sheets.kinds import LEFT_OUT
     from rarefit.workflow.output import check_folder, default_folder
 
-    out = Path(context.params["out"] or default_folder(str(context.info_name)))
-    force = context.params["force"]
+    out = Path(options.pop("out", None) or default_folder(name))
+    force = options.pop("force", False)
     check_folder(out, force)
     with watching() as watch:
-        run = command(**_given(context, but={"out", "force"}), **watch)
+        run = command(*arguments, **options, **watch)
         watch["progress"]("Writing the report", 0, 1)
         run.save(out, force)
     # The lines on how the sheet was read have named the columns left out.

@@ -3,19 +3,19 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
 
-from rarefit.encoding.cells import Column
 from rarefit.encoding.redundancy import find_redundant
-from rarefit.encoding.spelling import match, quoted, suggestion
-from rarefit.encoding.terms import MISSING_LEVEL, CategoryColumn, NumberColumn, Stored, Term
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.encoding.terms import MISSING_LEVEL, CategoryColumn, NumberColumn, Term
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Column, Kind
+from rarefit.sheets.spelling import match, suggestion
+from rarefit.stored import Stored
+from rarefit.text import quoted
 
-Kind = Literal["number", "category"]
 Fitted = NumberColumn | CategoryColumn
 
 SPARSE_TERMS = 200  # Narrower than this, or fuller than the next, dense products are faster.

@@ -4,28 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from rarefit.encoding.cells import Column
-from rarefit.encoding.levels import Levels
-from rarefit.encoding.numbers import Mark, Numbers
-from rarefit.encoding.spelling import counted, match, natural_order, quoted, suggestion
 from rarefit.encoding.splines import place_knots, spline_basis
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Column
+from rarefit.sheets.levels import common_levels
+from rarefit.sheets.numbers import STRAY_WORDS, Mark, Numbers
+from rarefit.sheets.spelling import match, natural_order, suggestion
+from rarefit.stored import Stored
+from rarefit.text import counted, quoted
 
 MISSING_LEVEL = "(missing)"
 OTHER_LEVEL = "(other)"
-MOST_LEVELS = 1_000
-STRAY_WORDS = 0.2  # The share of cells that may hold words in a column that is still one of numbers.
 
 Scale = Annotated[float, Field(gt=0)]
-
-
-class Stored(BaseModel):
-    """A part of the saved model."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 @dataclass(frozen=True)
@@ -284,14 +277,6 @@ def _unambiguous(column: Column) -> Numbers:
             "shows which. Save the column with decimal points and no thousands separators."
         )
     return column.numbers
-
-
-def common_levels(found: Levels) -> np.ndarray:
-    """The levels that keep their name. One rare level alone has nothing to be pooled with."""
-    fewest = np.clip(len(found.codes) // 100, 2, 10)
-    by_count = np.argsort(-found.counts, kind="stable")
-    common = by_count[: min(np.count_nonzero(found.counts >= fewest), MOST_LEVELS)]
-    return common if len(by_count) - len(common) > 1 else by_count
 
 
 def _named_level(name: str, levels: list[str], column: str) -> str:

@@ -14,11 +14,11 @@ from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from rarefit.codes import NAMES, check_code, make_code
-from rarefit.errors import RarefitError
 from rarefit.estimators import inputs
 from rarefit.estimators.learners import fit_learners, learner_logits
 from rarefit.estimators.logistic import SHARED_CONSTRAINTS, LogisticClassifier, penalty_of, weighing
-from rarefit.solver import Outcomes, open_design
+from rarefit.notes import RarefitError
+from rarefit.solver import Targets, open_design
 from rarefit.validation.calibration import Evidence, calibrate_classes
 from rarefit.validation.decoding import DECODERS, Decoder, class_precedence, in_row_blocks
 from rarefit.validation.plan import Plan
@@ -104,26 +104,24 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         tuned = batched is not None and not penalty_of(batched).fixed
         plan = inputs.inner_plan(self, X, y, classes, groups, needed=judged or tuned)
         class_weight = inputs.weights_by_class(self.class_weight, self.classes_)
-        outcomes = plan.class_outcomes(classes, len(self.classes_), self.code_, weight, class_weight)
+        targets = plan.class_targets(classes, len(self.classes_), self.code_, weight, class_weight)
 
         def learn_decoder(held_out: Any) -> Decoder:
             if not judged:
                 return decoder
-            evidence = Evidence.gather(decoder, held_out, classes, plan, 0, outcomes.row_weights(0))
+            evidence = Evidence.gather(decoder, held_out, classes, plan, 0, targets.row_weights(0))
             temperature = calibrate_classes(evidence)[0] if self.calibrate else 1.0
             return replace(decoder, temperature=temperature, accuracy=evidence.accuracy)
 
         if batched:
             weigh = weighing(inputs.weights_by_class(batched.class_weight, np.arange(2)))
-            with open_design([X], outcomes, batched.standardize, device) as design:
+            with open_design([X], targets, batched.standardize, device) as design:
                 fits = fit_rounds(design, plan, penalty_of(batched), weigh, keep_inner=judged)
                 self._decoder = learn_decoder(partial(fits.held_out, 0))
             (self.coef_, self.intercept_), self.C_ = fits.final(), float(fits.C[-1, 0])
             inputs.warn_unconverged(fits.converged[-1], fits.C[-1], "learners")
         else:
-            fit = partial(
-                self._fit_learners, X, outcomes, classes, inputs.encode_groups(groups, len(classes))
-            )
+            fit = partial(self._fit_learners, X, targets, classes, inputs.encode_groups(groups, len(classes)))
             self.estimators_ = fit(0)
             self._decoder = learn_decoder(_held_out_by(fit, X, plan))
         self.temperature_ = self._decoder.temperature
@@ -189,9 +187,9 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         return code[[order.index(name) for name in names]]
 
     def _fit_learners(
-        self, X: Any, outcomes: Outcomes, classes: NDArray, groups: NDArray | None, subset: int
+        self, X: Any, targets: Targets, classes: NDArray, groups: NDArray | None, subset: int
     ) -> list[Any]:
-        weight = outcomes.row_weights(subset)
+        weight = targets.row_weights(subset)
         rows = weight.nonzero()[0]
         weighted = (weight[rows] != 1).any()
         signs = self.code_.T[:, classes[rows]]

@@ -13,8 +13,8 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
-from rarefit.errors import RarefitError
 from rarefit.losses import as_labels
+from rarefit.notes import RarefitError
 from rarefit.solver.backend import is_dask
 from rarefit.validation import assign_folds
 from rarefit.validation.plan import Plan

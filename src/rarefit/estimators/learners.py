@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 _SUREST = 1e-6
 

@@ -12,9 +12,9 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from rarefit.errors import RarefitError
 from rarefit.estimators import inputs
 from rarefit.losses import log_softmax, sigmoid
+from rarefit.notes import RarefitError
 from rarefit.solver import Design, Problems, open_design
 from rarefit.validation.calibration import Evidence, calibrate_classes, recalibrate
 from rarefit.validation.decoding import Decoder
@@ -113,14 +113,14 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
         weigh: Weigh = unweighted
         tunable = None
         if self._softmax:
-            outcomes = plan.class_outcomes(strata, len(self.classes_), None, weight, class_weight)
+            targets = plan.class_targets(strata, len(self.classes_), None, weight, class_weight)
         else:
             Y = strata.reshape(len(strata), -1)
-            outcomes, weigh = plan.label_outcomes(Y, weight), weighing(class_weight)
+            targets, weigh = plan.label_targets(Y, weight), weighing(class_weight)
             if not penalty.fixed:
                 cases = plan.count_cases(Y, inputs.encode_groups(groups, len(Y)), weight)
                 tunable = cases >= (FEWEST_CASES_TO_TUNE if penalty.Cs is None else 2)
-        with open_design([X], outcomes, self.standardize, device) as design:
+        with open_design([X], targets, self.standardize, device) as design:
             fits = fit_rounds(design, plan, penalty, weigh, tunable, keep_inner=self.calibrate)
             coef, intercept = fits.final()
             if self.calibrate:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_consistent_length
 
-from rarefit.errors import RarefitError
 from rarefit.estimators.inputs import encode_classes, encode_groups, is_label_matrix, label_matrix, seed_of
+from rarefit.notes import RarefitError
 from rarefit.validation import assign_folds
 
 

@@ -16,7 +16,7 @@ from rarefit.explain.layout import Layout
 from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
 from rarefit.explain.separation import Separation, complete_separators
 from rarefit.metrics.intervals import Z
-from rarefit.progress import Progress
+from rarefit.notes import Progress
 from rarefit.solver.backend import dense
 from rarefit.solver.firth import FirthFit
 from rarefit.validation.decoding import in_row_blocks

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from rarefit.encoding.spelling import counted, quoted
 from rarefit.explain.layout import EMBEDDING, Layout
 from rarefit.notes import Note
 from rarefit.solver.backend import dense
+from rarefit.text import counted, quoted
 
 SCREENED_ROWS = 500  # Of each outcome. Overlap among these clears most columns without a full pass.
 CONSEQUENCES = {

@@ -15,7 +15,7 @@ from rarefit.explain.importance import importance_table, moments
 from rarefit.explain.layout import Layout
 from rarefit.explain.separation import Separation, screen
 from rarefit.explain.tables import Explanation
-from rarefit.progress import Progress, silent
+from rarefit.notes import Progress, silent
 from rarefit.validation.options import Features, Search
 from rarefit.validation.results import ClassModel, LabelModels
 

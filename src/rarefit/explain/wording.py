@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from rarefit.encoding.spelling import quoted
 from rarefit.explain.layout import Layout
 from rarefit.notes import Note
+from rarefit.text import quoted
 from rarefit.validation.options import Search
 
 FEW_CLUSTERS = 30

@@ -9,8 +9,8 @@ import numpy as np
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
 
-from rarefit.errors import RarefitError
 from rarefit.images.provenance import Precision, Recipe
+from rarefit.notes import RarefitError
 
 # No Python file and no pickle is ever fetched.
 _CONFIG, _PREPROCESSOR, _WEIGHTS = "config.json", "preprocessor_config.json", "model*.safetensors*"

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from rarefit.errors import RarefitError
 from rarefit.images.provenance import Recipe
+from rarefit.notes import RarefitError
 
 
 class Cache:

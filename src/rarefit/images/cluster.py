@@ -5,8 +5,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rarefit.errors import RarefitError
 from rarefit.images.extras import require_extra
+from rarefit.notes import RarefitError
 
 if TYPE_CHECKING:
     from distributed import Client

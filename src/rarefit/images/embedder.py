@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rarefit.errors import RarefitError
 from rarefit.images.backbones import read_recipe
 from rarefit.images.cache import Cache, open_cache
 from rarefit.images.gaps import Faults, Gaps
@@ -21,7 +20,7 @@ from rarefit.images.pixels import check_image, read_file, read_image, to_square
 from rarefit.images.provenance import DEFAULT_BACKBONE, Recipe
 from rarefit.images.vectors import new_matrix
 from rarefit.images.workers import Workers, cluster_workers, local_workers
-from rarefit.progress import Progress
+from rarefit.notes import Progress, RarefitError
 
 _BATCH = 4  # Larger batches overflow a core's cache, and are slower.
 

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 _MODULES = {
     "images": ("PIL", "imagecodecs", "platformdirs", "pydicom", "torch", "transformers"),

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
 
 SUFFIXES = ("png", "jpg", "jpeg", "tif", "tiff", "bmp", "webp", "dcm", "dicom")
 

@@ -7,8 +7,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
 
 Faults = dict[int, str]
 """What is wrong with a row's image, as the end of a sentence that starts with its name."""

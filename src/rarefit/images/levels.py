@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 MAX_PIXELS = 80_000_000
 """A mammogram has under 30 million. The limit is checked before any pixel is decoded."""

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefit.errors import RarefitError
 from rarefit.images.folders import SUFFIXES
+from rarefit.notes import RarefitError
 
 MISSING = -1
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from rarefit.errors import RarefitError
 from rarefit.images.backbones import backbone_folder, first_line
 from rarefit.images.provenance import Precision, Recipe
+from rarefit.notes import RarefitError
 
 _LOADING = Lock()
 

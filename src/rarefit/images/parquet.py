@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from rarefit.errors import RarefitError
 from rarefit.images.gaps import Faults
 from rarefit.images.matching import as_text
 from rarefit.images.provenance import Provenance, Recipe
 from rarefit.images.vectors import block_rows, filling, new_matrix, row_blocks
-from rarefit.progress import Progress
+from rarefit.notes import Progress, RarefitError
 
 _RECIPE_KEY = b"rarefit"
 _LAYOUT = "It must be Parquet with a column `id` and a column `embedding` of equally long lists of numbers."

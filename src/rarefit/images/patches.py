@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rarefit.errors import RarefitError
 from rarefit.images.levels import BadImage
 from rarefit.images.network import shared_network
 from rarefit.images.pixels import read_file, read_image, to_square
 from rarefit.images.provenance import Recipe
+from rarefit.notes import RarefitError
 
 _PREVIEW = (512, 512)
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefit.errors import RarefitError
 from rarefit.images.extras import require_extra
 from rarefit.images.folders import list_images
 from rarefit.images.gaps import Gaps
@@ -18,8 +17,7 @@ from rarefit.images.matching import MISSING, as_text, find_id_column, match
 from rarefit.images.parquet import EmbeddingsFile
 from rarefit.images.provenance import Provenance
 from rarefit.images.vectors import fingerprint, take_rows
-from rarefit.notes import Note
-from rarefit.progress import Progress, silent
+from rarefit.notes import Note, Progress, RarefitError, silent
 
 if TYPE_CHECKING:
     from rarefit.images.embedder import Embedder

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 MEMORY_BUDGET = 512 * 2**20
 """Bytes. A larger matrix lives in a temporary file, which the system pages in and out."""

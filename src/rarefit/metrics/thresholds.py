@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from rarefit.errors import RarefitError
 from rarefit.metrics.ladder import Ladder
 from rarefit.metrics.prevalence import odds_factor, restate
+from rarefit.notes import RarefitError
 
 _BARE_RULES = ("prevalence", "youden", "f1")
 _UPPER_LIMITS = {"sensitivity": 1.0, "specificity": 1.0, "cost": math.inf}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.report.style import BLUE, GREY, GUIDE, ORANGE, SOFT, as_percent, dress, short
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rarefit.notes import Note
-from rarefit.report.numbers import percent
 from rarefit.report.page import Card, Figure, Page, Section
 from rarefit.report.style import BLUE, ORANGE, short
+from rarefit.text import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

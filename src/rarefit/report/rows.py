@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rarefit.report import numbers
+from rarefit import text
 from rarefit.report.style import BLUE, GUIDE, ORANGE, SKY, SOFT, as_percent, dress, name_rows
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _RATIO_TICKS = (  # From fine to coarse. The first that is not crowded is used.
 def plot_label_counts(table: pd.DataFrame, ax: Axes) -> Axes:
     """`positives` and `positive_patients` for each `label`, as in labels.csv."""
     shares = zip(table["positives"], table["prevalence"], strict=True)
-    name_rows(ax, table["label"], (f"{numbers.count(n)} ({numbers.percent(share)})" for n, share in shares))
+    name_rows(ax, table["label"], (f"{text.count(n)} ({text.percent(share)})" for n, share in shares))
     _bars(ax, table["positives"], SKY)
     _bars(ax, table["positive_patients"], BLUE)
     ax.locator_params("x", integer=True)
@@ -39,7 +39,7 @@ def plot_label_counts(table: pd.DataFrame, ax: Axes) -> Axes:
 
 def plot_importance(table: pd.DataFrame, ax: Axes) -> Axes:
     """Each `column`'s `share` of one label's importance."""
-    name_rows(ax, table["column"], map(numbers.percent, table["share"]))
+    name_rows(ax, table["column"], map(text.percent, table["share"]))
     _bars(ax, 100 * table["share"], BLUE)
     dress(ax, "Share of importance (%)", grid="x")
     return ax
@@ -62,7 +62,7 @@ def plot_metric(
     ax: Axes,
     by: str = "label",
     metric: str = "AUROC",
-    style: numbers.Format = numbers.decimal,
+    style: text.Format = text.decimal,
 ) -> Axes:
     """One metric's `value`, from `low` to `high`, for each label, subgroup or variant (the column `by`)."""
     estimates = table[["value", "low", "high"]].to_numpy(float)
@@ -71,7 +71,7 @@ def plot_metric(
     if metric == "AUROC":
         ax.axvline(0.5, **GUIDE)
     ax.locator_params("x", nbins=4)
-    if style is numbers.percent:
+    if style is text.percent:
         ax.xaxis.set_major_formatter(as_percent)
     dress(ax, metric)
     return ax
@@ -80,7 +80,7 @@ def plot_metric(
 def plot_odds_ratios(table: pd.DataFrame, ax: Axes) -> Axes:
     """A forest plot of each `term`'s `odds_ratio`, from `low` to `high`, as in effects.csv."""
     ratios = table[["odds_ratio", "low", "high"]].to_numpy(float)
-    name_rows(ax, table["term"], _in_words(ratios, numbers.significant))
+    name_rows(ax, table["term"], _in_words(ratios, text.significant))
     logs = np.log10(ratios.clip(1 / _WIDEST_RATIO, _WIDEST_RATIO))
     _intervals(ax, logs)
     ax.axvline(0, **GUIDE)
@@ -109,5 +109,5 @@ def _intervals(ax: Axes, estimates: np.ndarray) -> None:
     ax.plot(value, rows, "o", color=BLUE, markersize=6.5, zorder=3)
 
 
-def _in_words(estimates: np.ndarray, style: numbers.Format) -> list[str]:
-    return [numbers.with_interval(value, low, high, style) for value, low, high in estimates]
+def _in_words(estimates: np.ndarray, style: text.Format) -> list[str]:
+    return [text.with_interval(value, low, high, style) for value, low, high in estimates]

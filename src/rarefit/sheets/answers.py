@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rarefit.encoding import Column, Levels
-from rarefit.encoding.spelling import NO, YES, fold, match, meanings, quoted
-from rarefit.encoding.terms import Stored
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
+from rarefit.sheets.cells import Column
 from rarefit.sheets.classes import UNKNOWN_WORDS, known_values, label_values
+from rarefit.sheets.levels import Levels
+from rarefit.sheets.spelling import NO, YES, fold, match, meanings
+from rarefit.stored import Stored
+from rarefit.text import quoted
 
 POSITIVE, NEGATIVE, UNCERTAIN, BLANK, UNKNOWN = range(5)
 

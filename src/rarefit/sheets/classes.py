@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from rarefit.encoding import Column, Levels
-from rarefit.encoding.spelling import NO, YES, dash_is_a_gap, fold, match, natural_order, quoted, suggestion
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Column
+from rarefit.sheets.levels import Levels
 from rarefit.sheets.limits import MOST_LABELS
+from rarefit.sheets.spelling import NO, YES, dash_is_a_gap, fold, match, natural_order, suggestion
+from rarefit.text import quoted
 
 Value = bool | int | float | str
 

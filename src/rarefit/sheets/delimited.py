@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from rarefit.encoding.numbers import decimal_mark
-from rarefit.encoding.spelling import counted
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
 from rarefit.sheets.grid import build_sheet, columns_of, title_notes
 from rarefit.sheets.header import TOP_ROWS, Row, filled, find_header
 from rarefit.sheets.limits import check_shape
+from rarefit.sheets.numbers import decimal_mark
 from rarefit.sheets.sheet import Sheet
+from rarefit.text import counted
 
 DELIMITERS = "\t;,|"  # A tie goes to the first: `1,5;2,5` has decimal commas.
 # A sheet has too few letters to tell many encodings apart. Chinese or Japanese text always has two high

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from rarefit.encoding.spelling import quoted
 from rarefit.notes import Note
+from rarefit.options import Options
 from rarefit.sheets.answers import holds_answers, marks_uncertainty
 from rarefit.sheets.kinds import choose_kinds
-from rarefit.sheets.options import SheetOptions
 from rarefit.sheets.roles import holds_images
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.splits import looks_like_split
 from rarefit.sheets.study import Cases, Study
+from rarefit.text import quoted
 
 _FEWEST_PATIENTS = 8
 
 
 def choose_features(
-    study: Study, whole: Sheet, options: SheetOptions, claimed: Collection[str], by_default: bool
+    study: Study, whole: Sheet, options: Options, claimed: Collection[str], by_default: bool
 ) -> Study:
     """Those that --features names or, `by_default`, every column without another role."""
     named = whole.select(options.features, "--features")

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefit.encoding import Column
-from rarefit.encoding.spelling import counted, fold, quoted
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Column
 from rarefit.sheets.classes import known_values
 from rarefit.sheets.roles import holds_images, holds_patients, is_named_code
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import fold
+from rarefit.text import counted, quoted
 
 NOTHING_FOUND = frozenset({"no finding", "no findings", "no_finding", "none", "normal", "negative", "-", ""})
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rarefit.encoding import Column, Origin
+from rarefit.sheets.cells import Column, Origin
 from rarefit.sheets.header import column_names
 from rarefit.sheets.limits import check_shape
 from rarefit.sheets.sheet import Sheet

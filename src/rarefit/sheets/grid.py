@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefit.encoding import Column, Origin
-from rarefit.encoding.numbers import Mark, is_number
-from rarefit.encoding.spelling import MISSING, counted
 from rarefit.notes import Note
+from rarefit.sheets.cells import Column, Origin
 from rarefit.sheets.header import Row, column_names
+from rarefit.sheets.numbers import Mark, is_number
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import MISSING
+from rarefit.text import counted
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|合计|总计", re.IGNORECASE)
 _SHORT = 20

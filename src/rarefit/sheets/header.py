@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from rarefit.encoding.numbers import is_number
-from rarefit.encoding.spelling import MISSING, quoted
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
+from rarefit.sheets.numbers import is_number
+from rarefit.sheets.spelling import MISSING
+from rarefit.text import quoted
 
 Row = Sequence[str]
 

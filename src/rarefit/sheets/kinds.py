@@ -6,13 +6,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
-from rarefit.encoding import Column, Kind
-from rarefit.encoding.numbers import is_number
-from rarefit.encoding.spelling import meanings, quoted
-from rarefit.encoding.terms import STRAY_WORDS, common_levels
 from rarefit.notes import Note
+from rarefit.sheets.cells import Column, Kind
+from rarefit.sheets.levels import common_levels
+from rarefit.sheets.numbers import STRAY_WORDS, is_number
 from rarefit.sheets.roles import is_named_code, names_rows, words
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import meanings
+from rarefit.text import quoted
 
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?(ember)?|oct(ober)?"

@@ -6,15 +6,16 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from rarefit.encoding import Column
-from rarefit.encoding.spelling import counted, match, quoted
-from rarefit.encoding.terms import Stored
 from rarefit.notes import Note
+from rarefit.options import Meaning
 from rarefit.sheets.answers import BLANK, NEGATIVE, POSITIVE, UNCERTAIN, UNKNOWN, Answers
+from rarefit.sheets.cells import Column
 from rarefit.sheets.classes import Value, known_values
 from rarefit.sheets.findings import findings_in, list_separator, match_findings
-from rarefit.sheets.options import Meaning
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import match
+from rarefit.stored import Stored
+from rarefit.text import counted, quoted
 
 Task = Literal["binary", "multilabel", "multiclass"]
 

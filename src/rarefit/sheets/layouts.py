@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rarefit.encoding import Column
-from rarefit.encoding.spelling import fold, match, natural_order, quoted, suggestion
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.options import Meaning, Options
 from rarefit.sheets.answers import (
     BLANK,
     NEGATIVE,
@@ -23,15 +21,17 @@ from rarefit.sheets.answers import (
     marks_uncertainty,
     refuse_stray_answers,
 )
+from rarefit.sheets.cells import Column
 from rarefit.sheets.classes import known_values, label_values, order_classes, typed_classes
 from rarefit.sheets.findings import findings_in, list_separator, match_findings
 from rarefit.sheets.labels import MANY_BLANKS, LabelScheme
 from rarefit.sheets.limits import check_label_count
-from rarefit.sheets.options import Meaning, SheetOptions
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import fold, match, natural_order, suggestion
+from rarefit.text import quoted
 
 
-def learn_scheme(sheet: Sheet, names: Sequence[str], options: SheetOptions) -> tuple[LabelScheme, list[Note]]:
+def learn_scheme(sheet: Sheet, names: Sequence[str], options: Options) -> tuple[LabelScheme, list[Note]]:
     """One column is binary, multiclass or a list of findings. Several columns are a label each."""
     check_label_count(len(names), sheet.source)
     columns = [sheet[name] for name in names]
@@ -47,10 +47,10 @@ def learn_scheme(sheet: Sheet, names: Sequence[str], options: SheetOptions) -> t
     return _column_scheme(sheet, columns, options), notes
 
 
-def adapt_scheme(scheme: LabelScheme, sheet: Sheet, options: SheetOptions) -> tuple[LabelScheme, list[Note]]:
+def adapt_scheme(scheme: LabelScheme, sheet: Sheet, options: Options) -> tuple[LabelScheme, list[Note]]:
     """The scheme for a new sheet, which may lay the labels out in another way, or hold only some of them."""
     offered = sheet.select(options.labels, "--labels")
-    scheme = scheme.model_copy(update=options.model_dump(include={"uncertain", "blank"}, exclude_none=True))
+    scheme = scheme.model_copy(update=options.recorded(options.given & {"uncertain", "blank"}))
     columns = offered or sheet.names
     own = {name: sheet.name_of(name) for name in scheme.names if name in sheet}
     own = {name: column for name, column in own.items() if column in columns}
@@ -91,7 +91,7 @@ def _lists_any(column: Column, names: Sequence[str]) -> bool:
     return max(match_findings(found, names), default=-1) >= 0
 
 
-def _holds_classes(column: Column, options: SheetOptions) -> bool:
+def _holds_classes(column: Column, options: Options) -> bool:
     values = definite_values(column, marks_uncertainty(column))
     if options.positive or len(values.names) <= 2:
         return False
@@ -99,7 +99,7 @@ def _holds_classes(column: Column, options: SheetOptions) -> bool:
     return True
 
 
-def _class_scheme(column: Column, options: SheetOptions) -> tuple[LabelScheme, list[Note]]:
+def _class_scheme(column: Column, options: Options) -> tuple[LabelScheme, list[Note]]:
     values, notes = label_values(column)
     names, ordered = order_classes(column, values, options.class_order)
     typed = typed_classes(column, names)
@@ -108,7 +108,7 @@ def _class_scheme(column: Column, options: SheetOptions) -> tuple[LabelScheme, l
     ), notes
 
 
-def _list_scheme(column: Column, separator: str, options: SheetOptions) -> LabelScheme:
+def _list_scheme(column: Column, separator: str, options: Options) -> LabelScheme:
     cells, counts = known_values(column), Counter[str]()
     for cell, n_rows in zip(cells.names, cells.counts.tolist(), strict=True):
         counts.update(dict.fromkeys(findings_in(cell, separator), n_rows))
@@ -136,7 +136,7 @@ def _refuse_blanks_as_only_negatives(column: Column, separator: str) -> None:
         )
 
 
-def _column_scheme(sheet: Sheet, columns: Sequence[Column], options: SheetOptions) -> LabelScheme:
+def _column_scheme(sheet: Sheet, columns: Sequence[Column], options: Options) -> LabelScheme:
     uncertain = options.uncertain or "unknown"
     chexpert = any(map(marks_uncertainty, columns))
     values = [definite_values(column, chexpert or options.uncertain is not None) for column in columns]

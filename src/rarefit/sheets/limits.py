@@ -1,6 +1,6 @@
 """The largest input that is accepted."""
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 50_000

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from rarefit.encoding.spelling import counted, quoted
 from rarefit.notes import Note
 from rarefit.sheets.patients import comparable
 from rarefit.sheets.roles import holds_images
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.study import Cases
+from rarefit.text import counted, quoted
 
 
 def shared_rows(cases: Cases, test: Cases, id_column: str | None) -> tuple[np.ndarray, list[Note]]:

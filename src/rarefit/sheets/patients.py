@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rarefit.encoding import Levels
-from rarefit.encoding.spelling import quoted
-from rarefit.errors import RarefitError
-from rarefit.sheets.options import SheetOptions
+from rarefit.notes import RarefitError
+from rarefit.options import Options
+from rarefit.sheets.levels import Levels
 from rarefit.sheets.roles import PATIENT_IN_PATH, find_patient_column, holds_patient_paths
 from rarefit.sheets.sheet import Sheet
+from rarefit.text import quoted
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Grouping:
         return paths.renamed([match[min(1, self.pattern.groups)] or None for match in found if match])
 
 
-def find_grouping(sheets: Sequence[Sheet], options: SheetOptions, taken: Collection[str]) -> Grouping | None:
+def find_grouping(sheets: Sequence[Sheet], options: Options, taken: Collection[str]) -> Grouping | None:
     sheet = sheets[0]
     if options.group is not None and options.group.lower() == "none":
         return None

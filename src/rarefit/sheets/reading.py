@@ -14,7 +14,7 @@ from typing import IO, Any, TypeAlias
 import pandas as pd
 import pyarrow as pa
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.sheets.delimited import read_delimited
 from rarefit.sheets.frames import read_frame, read_parquet
 from rarefit.sheets.limits import check_bytes, most_unpacked_bytes

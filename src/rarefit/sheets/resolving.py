@@ -5,15 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from rarefit.encoding.spelling import counted, quoted
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.options import Options
 from rarefit.sheets.answers import holds_answers
 from rarefit.sheets.features import choose_features
 from rarefit.sheets.findings import find_case_column, gather_findings, list_separator, looks_long
 from rarefit.sheets.labels import LabelScheme
 from rarefit.sheets.layouts import adapt_scheme, learn_scheme
-from rarefit.sheets.options import SheetOptions
 from rarefit.sheets.overlap import shared_rows
 from rarefit.sheets.patients import Grouping, find_grouping, group_codes
 from rarefit.sheets.reading import Source, read_sheet
@@ -21,11 +19,12 @@ from rarefit.sheets.roles import find_id_column, holds_images, holds_patients, n
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.splits import held_out_rows, stack
 from rarefit.sheets.study import Cases, Study
+from rarefit.text import counted, quoted
 
 
 def read_study(
     source: Source,
-    options: SheetOptions,
+    options: Options,
     tests: Sequence[Source] = (),
     reserved: Sequence[str] = (),
     default_features: bool = True,
@@ -61,7 +60,7 @@ def read_study(
     return choose_features(study, sheets[0], options, claimed, default_features)
 
 
-def _claimed_columns(sheet: Sheet, options: SheetOptions, reserved: Sequence[str]) -> set[str]:
+def _claimed_columns(sheet: Sheet, options: Options, reserved: Sequence[str]) -> set[str]:
     """The columns that an option other than --labels and --features has given a role."""
     group = None if (options.group or "none").lower() == "none" else options.group
     named = {"--group": group, "--id": options.id, "--split": options.split}
@@ -73,7 +72,7 @@ def _claimed_columns(sheet: Sheet, options: SheetOptions, reserved: Sequence[str
 
 
 def _label_columns(
-    sheet: Sheet, options: SheetOptions, claimed: Collection[str], stored: LabelScheme | None
+    sheet: Sheet, options: Options, claimed: Collection[str], stored: LabelScheme | None
 ) -> list[str]:
     """An exact name wins over a pattern: a range may span the patient id, or a column named as a feature."""
     if stored:
@@ -104,7 +103,7 @@ def _exact(sheet: Sheet, patterns: Sequence[str]) -> set[str]:
 
 
 def _long_case_column(
-    sheet: Sheet, labels: Sequence[str], options: SheetOptions, stored: LabelScheme | None
+    sheet: Sheet, labels: Sequence[str], options: Options, stored: LabelScheme | None
 ) -> str | None:
     """The column that gathers a long sheet's rows into cases; None where each row is a case."""
     if options.long and len(labels) != 1:
@@ -121,7 +120,7 @@ def _long_case_column(
     return case if stored and stored.long else None
 
 
-def _id_column(sheet: Sheet, options: SheetOptions, labels: Sequence[str]) -> str | None:
+def _id_column(sheet: Sheet, options: Options, labels: Sequence[str]) -> str | None:
     taken = [*labels, *sheet.select(options.categorical, "--categorical")]
     return sheet.name_of(options.id) if options.id else find_id_column(sheet, taken)
 
@@ -132,7 +131,7 @@ def _with_images_as(name: str, sheet: Sheet) -> Sheet:
     return sheet if images is None else replace(sheet, columns=sheet.columns | {name: images})
 
 
-def _split(sheets: Sequence[Sheet], options: SheetOptions) -> tuple[Sheet, Sheet | None, list[Note]]:
+def _split(sheets: Sequence[Sheet], options: Options) -> tuple[Sheet, Sheet | None, list[Note]]:
     sheet, *tests = sheets
     notes: list[Note] = []
     if options.split is not None:
@@ -145,7 +144,7 @@ def _split(sheets: Sequence[Sheet], options: SheetOptions) -> tuple[Sheet, Sheet
 def _test_cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tuple[Cases, list[Note]]:
     """A test sheet may lay the labels out in another way, but must hold them all."""
     if scheme.columns[0] not in sheet:
-        adapted, _ = adapt_scheme(scheme, sheet, SheetOptions())
+        adapted, _ = adapt_scheme(scheme, sheet, Options())
         scheme = adapted if adapted.names == scheme.names else scheme
     return _cases(sheet, scheme, grouping)
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from rarefit.encoding import Column
-from rarefit.encoding.spelling import fold
+from rarefit.sheets.cells import Column
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import fold
 
 PATIENT_IN_PATH = re.compile(r"(?:^|[/\\])((?:patient|subject|sub)[-_]?\d+)", re.IGNORECASE)
 

@@ -8,10 +8,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from rarefit.encoding import Column, Origin
-from rarefit.encoding.spelling import fold, suggestion
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Column, Origin
+from rarefit.sheets.spelling import fold, suggestion
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from rarefit.encoding import Column
-from rarefit.encoding.spelling import counted, fold, quoted
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Column
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import fold
+from rarefit.text import counted, quoted
 
 _PARTS = {
     **dict.fromkeys(("train", "training", "tr"), "train"),

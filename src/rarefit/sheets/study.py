@@ -8,14 +8,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from rarefit.encoding import Kind, Levels
-from rarefit.encoding.spelling import counted, fold, quoted
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Kind
 from rarefit.sheets.kinds import LEFT_OUT
 from rarefit.sheets.labels import LabelScheme
+from rarefit.sheets.levels import Levels
 from rarefit.sheets.patients import Grouping, group_codes
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import fold
+from rarefit.text import counted, quoted
 
 _MOST_LINES = 20
 _SAID_FIRST = ("long", "unknown_labels")

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from rarefit.encoding.numbers import decimal_mark
-from rarefit.encoding.spelling import match, quoted, suggestion
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
 from rarefit.sheets.grid import build_sheet, columns_of, title_notes
 from rarefit.sheets.header import TOP_ROWS, find_header
 from rarefit.sheets.limits import MOST_WORKBOOK_CELLS, check_bytes, check_shape, most_unpacked_bytes
+from rarefit.sheets.numbers import decimal_mark
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import match, suggestion
+from rarefit.text import quoted
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d?\d?\.\d{3}")
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')

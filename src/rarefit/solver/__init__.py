@@ -2,6 +2,6 @@
 
 from rarefit.solver.design import Design, open_design
 from rarefit.solver.driver import Solver
-from rarefit.solver.problems import Outcomes, Problems
+from rarefit.solver.problems import Problems, Targets
 
-__all__ = ["Design", "Outcomes", "Problems", "Solver", "open_design"]
+__all__ = ["Design", "Problems", "Solver", "Targets", "open_design"]

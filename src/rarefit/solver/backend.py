@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 _CELLS_WORTH_A_GPU = 10**7
 _SMALL_PRODUCT = 10**6  # multiplications

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from rarefit.solver.backend import Backend, is_dask
 from rarefit.solver.blocks import Block, cut_rows, make_blocks
-from rarefit.solver.problems import Outcomes
+from rarefit.solver.problems import Targets
 from rarefit.solver.source import Source
 
 
 class OnWorkers:
-    def __init__(self, parts: list[Any], shift: NDArray, backend: Backend, outcomes: Outcomes) -> None:
+    def __init__(self, parts: list[Any], shift: NDArray, backend: Backend, targets: Targets) -> None:
         heights = next(filter(is_dask, parts)).chunks[0]
         edges = np.cumsum([0, *heights])
         chunks = [part.rechunk((heights, -1)).to_delayed()[:, 0] if is_dask(part) else None for part in parts]
@@ -22,7 +22,7 @@ class OnWorkers:
         for k in np.flatnonzero(heights):
             rows = slice(edges[k], edges[k + 1])
             pieces = [part[rows] if own is None else own[k] for part, own in zip(parts, chunks, strict=True)]
-            described = dask.delayed((shift, backend, outcomes.take(rows), rows.start), traverse=False)
+            described = dask.delayed((shift, backend, targets.take(rows), rows.start), traverse=False)
             shards.append(dask.delayed(_chunk_blocks)(pieces, described))
         self._shards = dask.persist(*shards)
 
@@ -41,7 +41,7 @@ class _Call:
         return self.job(blocks, *self.args)
 
 
-def _chunk_blocks(pieces: list[Any], described: tuple[NDArray, Backend, Outcomes, int]) -> list[Block]:
-    shift, backend, outcomes, first_row = described
+def _chunk_blocks(pieces: list[Any], described: tuple[NDArray, Backend, Targets, int]) -> list[Block]:
+    shift, backend, targets, first_row = described
     source = Source(pieces, shift, backend, keep=True)
-    return make_blocks(source, outcomes, cut_rows(source, outcomes, 2**31), first_row)
+    return make_blocks(source, targets, cut_rows(source, targets, 2**31), first_row)

@@ -63,7 +63,7 @@ class Descent:
 
     def _aim(self, point: Point) -> NDArray:
         target = self._rule.aim(point)
-        if self._design.outcomes.softmax:
+        if self._design.targets.softmax:
             # Moving every class alike leaves the loss as it is. Unless an l1 penalty cares, centre them.
             by_class = target.reshape(-1, *self._shape)[..., -1 if self._l1_ratio else slice(None)]
             by_class -= by_class.mean(axis=1, keepdims=True)
@@ -145,7 +145,7 @@ def _hessian_cost(design: Design) -> float:
     if design.size > LARGEST_HESSIAN:
         return np.inf
     overhead, n_outputs = 5e6, design.objective.n_outputs
-    n_problems = design.n_targets * (len(design.outcomes.subsets) // 2 + 1)
+    n_problems = design.n_targets * (len(design.targets.subsets) // 2 + 1)
     one_pass = design.n_rows * (4 * design.width + n_problems * n_outputs * (design.width + 24))
     hessians = n_problems * (0.3 * design.n_rows * design.size**2 / min(n_outputs, 2) + design.size**3)
     hessians += design.n_rows * design.width * min(30 * n_problems, 6 * design.width)  # weighting the rows

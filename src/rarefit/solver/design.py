@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.solver import passes
 from rarefit.solver.backend import Backend
 from rarefit.solver.objectives import Logistic, Objective, Softmax
 from rarefit.solver.preconditioners import Preconditioner, choose_preconditioner
-from rarefit.solver.problems import Outcomes, Problems, balancing_weights
+from rarefit.solver.problems import Problems, Targets, balancing_weights
 from rarefit.solver.shards import Shards, open_shards
 from rarefit.solver.source import choose_shift
 
@@ -26,41 +26,41 @@ _CELLS_WORTH_COMPILING = 2 * 10**4
 
 @contextmanager
 def open_design(
-    parts: Sequence[Any], outcomes: Outcomes, standardize: bool = False, device: str = "auto"
+    parts: Sequence[Any], targets: Targets, standardize: bool = False, device: str = "auto"
 ) -> Iterator["Design"]:
     """The design of matrices that stand side by side. `standardize` scales the columns that are not 0/1."""
     parts = [part for part in parts if part.shape[1]] or list(parts)
     backend = Backend.choose(parts, device)
-    shift = choose_shift(parts, outcomes, backend)
-    with open_shards(parts, shift, backend, outcomes) as shards:
+    shift = choose_shift(parts, targets, backend)
+    with open_shards(parts, shift, backend, targets) as shards:
         entries = sum(part.size for part in parts)
-        yield Design(shards, outcomes, backend, shift, standardize, entries)
+        yield Design(shards, targets, backend, shift, standardize, entries)
 
 
 class Design:
     def __init__(
         self,
         shards: Shards,
-        outcomes: Outcomes,
+        targets: Targets,
         backend: Backend,
         shift: NDArray,
         standardize: bool,
         entries: int,
     ) -> None:
         self._shards, self._shift = shards, shift
-        self.outcomes, self.dtype, self.entries = outcomes, backend.dtype, entries
-        self.n_rows, self.width = len(outcomes.cell), len(shift) + 1
-        shape = (len(outcomes.signs), len(outcomes.subsets))
-        self.n_targets = 1 if outcomes.softmax else shape[0]
+        self.targets, self.dtype, self.entries = targets, backend.dtype, entries
+        self.n_rows, self.width = len(targets.cell), len(shift) + 1
+        shape = (len(targets.signs), len(targets.subsets))
+        self.n_targets = 1 if targets.softmax else shape[0]
         compiled = backend.device is None and self.n_rows * shape[0] * shape[1] >= _CELLS_WORTH_COMPILING
-        self.objective: Objective = Softmax(shape[0], compiled) if outcomes.softmax else Logistic(compiled)
+        self.objective: Objective = Softmax(shape[0], compiled) if targets.softmax else Logistic(compiled)
         self.size = self.width * self.objective.n_outputs
 
         sums, squares, other, self._sides = self._sum(passes.survey, shape, self.width, standardize)
         if not np.isfinite(squares).all():
             column = np.isfinite(squares).argmin()
             raise RarefitError(f"Input X contains NaN, infinity or a value too large, in column {column}.")
-        weights = np.ones(self.n_rows) if outcomes.weight is None else outcomes.weight[outcomes.used()]
+        weights = np.ones(self.n_rows) if targets.weight is None else targets.weight[targets.used()]
         # A weight above 1 stands for repeated rows; smaller ones only rescale the loss.
         self.total_weight, self.row_weight = weights.sum(), min(1.0, weights.mean())
 
@@ -74,7 +74,7 @@ class Design:
 
     @cached_property
     def preconditioner(self) -> Preconditioner:
-        n_fits = self.n_targets * self.objective.n_outputs * len(self.outcomes.subsets)
+        n_fits = self.n_targets * self.objective.n_outputs * len(self.targets.subsets)
         return choose_preconditioner(
             self._covariance, self.variance, self.n_rows, self.entries, n_fits, self.dtype
         )
@@ -104,11 +104,11 @@ class Design:
         """One fit's coefficients and intercepts, for the columns as they were given."""
         flat = (theta * self._factor).reshape(-1, self.width)
         intercept = flat[:, -1] - flat[:, :-1] @ self._shift
-        return flat[:, :-1], intercept - intercept.mean() * self.outcomes.softmax
+        return flat[:, :-1], intercept - intercept.mean() * self.targets.softmax
 
     def sides(self, problems: Problems) -> NDArray:
         """Each problem's total weight on its positives and negatives, or on each class."""
-        if self.outcomes.softmax:
+        if self.targets.softmax:
             return self._sides[0][:, problems.subset].T
         return (self._sides[:, problems.target, problems.subset] * [problems.w_pos, problems.w_neg]).T
 

@@ -60,7 +60,7 @@ class Solver:
     def _with_unseen_classes(self, theta: NDArray) -> NDArray:
         """Softmax would sink a class without rows for ever. It gets its base rate of half a row instead."""
         seen = (self.design.sides(self.problems) > 0)[:, :, None]
-        if not self.design.outcomes.softmax or seen.all():
+        if not self.design.targets.softmax or seen.all():
             return theta
         base = _base_rates(self.design, self.problems)[0]
         level = ((theta - base) * seen).sum(axis=-2, keepdims=True) / seen.sum(axis=-2, keepdims=True)
@@ -81,7 +81,7 @@ class Solver:
         sampling error, unless they have no penalty: those are read as odds ratios."""
         if self.design.dtype == np.float32:
             return 5e-7
-        cells = self.design.entries * np.sqrt(len(self.design.outcomes.signs))
+        cells = self.design.entries * np.sqrt(len(self.design.targets.signs))
         return float(np.clip((cells / 1e9) ** 3, 1e-22, 1e-15 if np.isinf(C).any() else 1e-7))
 
 
@@ -100,5 +100,5 @@ def _base_rates(design: Design, problems: Problems) -> tuple[NDArray, NDArray]:
     # A side that was never seen counts as half a row, which keeps its risk small but finite.
     half_row = sides.sum(axis=1, keepdims=True) / (2 * design.n_rows) + 1e-300
     logs = np.log(np.where(sides > 0, sides, half_row))
-    theta[:, :, -1] = logs - logs.mean(axis=1, keepdims=True) if design.outcomes.softmax else -np.diff(logs)
+    theta[:, :, -1] = logs - logs.mean(axis=1, keepdims=True) if design.targets.softmax else -np.diff(logs)
     return theta, (sides > 0).sum(axis=1) > 1

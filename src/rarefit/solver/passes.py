@@ -30,7 +30,7 @@ def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary:
             if find_binary:
                 squared -= X
                 other[own] += get(weight @ abs(squared))
-        touched = np.ix_(block.targets, block.subsets)
+        touched = np.ix_(block.touched_targets, block.touched_subsets)
         for side, rows in zip(sides, (block.signs > 0, block.signs < 0), strict=True):
             side[touched] += get(xp.astype(rows, xp.float64) @ xp.astype(block.weights, xp.float64).T)
     return sums, squares, other, sides
@@ -101,9 +101,9 @@ def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[
     """For each block, its rows that lie in `subset`, and read(their (rows, len(coef)) margins)."""
     found = []
     for block in blocks:
-        if block.subsets[subset]:
+        if block.touched_subsets[subset]:
             put, get = block.backend.put, block.backend.get
-            inside = get(block.weights[block.subsets[:subset].sum()]) != 0
+            inside = get(block.weights[block.touched_subsets[:subset].sum()]) != 0
             found.append((block.rows[inside], read(get(block.features() @ put(coef).T)[inside])))
     return found
 

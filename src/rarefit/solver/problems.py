@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Targets:
     """The targets, and the subsets of rows, that problems may name.
 
     Rows fall into cells (a fold, or a class within a fold). A subset gives each cell a weight, with
@@ -38,7 +38,7 @@ class Outcomes:
     def row_weights(self, subset: int) -> NDArray:
         return self.subsets[subset, self.cell] * (1 if self.weight is None else self.weight)
 
-    def take(self, rows: NDArray | slice) -> "Outcomes":
+    def take(self, rows: NDArray | slice) -> "Targets":
         return replace(
             self,
             signs=self.signs[:, rows] if self.classes is None else self.signs,

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.solver.backend import Backend, all_sparse, is_dask
 from rarefit.solver.blocks import cut_rows, make_blocks
-from rarefit.solver.problems import Outcomes
+from rarefit.solver.problems import Targets
 from rarefit.solver.source import Source, usable_in_place
 
 _WORK_WORTH_A_THREAD = 10**7
@@ -36,7 +36,7 @@ def memory_budget() -> int:
 
 
 @contextmanager
-def open_shards(parts: list[Any], shift: NDArray, backend: Backend, outcomes: Outcomes) -> Iterator[Shards]:
+def open_shards(parts: list[Any], shift: NDArray, backend: Backend, targets: Targets) -> Iterator[Shards]:
     blas = _blas()
     n_threads = max((library.num_threads for library in blas.lib_controllers), default=1)
     # Threads each take whole blocks, which keeps a block in one core's cache; BLAS must not compete.
@@ -44,9 +44,9 @@ def open_shards(parts: list[Any], shift: NDArray, backend: Backend, outcomes: Ou
         if any(map(is_dask, parts)):
             from rarefit.solver.cluster import OnWorkers
 
-            yield OnWorkers(parts, shift, backend, outcomes)
+            yield OnWorkers(parts, shift, backend, targets)
         else:
-            yield _OnThreads(_choose_source(parts, shift, backend, outcomes), outcomes, pool, n_threads)
+            yield _OnThreads(_choose_source(parts, shift, backend, targets), targets, pool, n_threads)
 
 
 @cache
@@ -54,8 +54,8 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _choose_source(parts: list[Any], shift: NDArray, backend: Backend, outcomes: Outcomes) -> Source:
-    if not shift.any() and usable_in_place(parts, outcomes, backend):
+def _choose_source(parts: list[Any], shift: NDArray, backend: Backend, targets: Targets) -> Source:
+    if not shift.any() and usable_in_place(parts, targets, backend):
         return Source(parts, shift, backend, keep=False, in_place=True)
     size = sum(part.size for part in parts) * backend.dtype.itemsize
     fits = size <= memory_budget() and not any(isinstance(part, np.memmap) for part in parts)
@@ -63,18 +63,18 @@ def _choose_source(parts: list[Any], shift: NDArray, backend: Backend, outcomes:
 
 
 class _OnThreads:
-    def __init__(self, source: Source, outcomes: Outcomes, pool: ThreadPoolExecutor, n_threads: int) -> None:
+    def __init__(self, source: Source, targets: Targets, pool: ThreadPoolExecutor, n_threads: int) -> None:
         self._pool = pool
         self._block_seconds: dict[Callable[..., Any], float] = {}
-        n_rows = len(outcomes.cell)
+        n_rows = len(targets.cell)
         width = sum(part.size for part in source.parts) // n_rows
-        busy = n_rows * (outcomes.work(width) + 4 * width) >= _WORK_WORTH_A_THREAD
+        busy = n_rows * (targets.work(width) + 4 * width) >= _WORK_WORTH_A_THREAD
         n_shards = n_threads if busy and source.backend.device is None else 1
         # Rows that are read for every pass are regrouped only within spans that the file cache can hold.
         span = n_rows if source.keep else 1 + memory_budget() // (16 * source.width)
-        rows = cut_rows(source, outcomes, span, n_shards)
+        rows = cut_rows(source, targets, span, n_shards)
         shares = [rows[k::n_shards] for k in range(min(n_shards, len(rows)))]
-        self._shards = self._each(lambda share: make_blocks(source, outcomes, share), shares)
+        self._shards = self._each(lambda share: make_blocks(source, targets, share), shares)
 
     def map(self, job: Callable[..., Any], *args: Any) -> list[Any]:
         # Threads only lose on brief steps, as they wait for the interpreter's lock. The sums are the same.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rarefit.solver.backend import Backend, all_sparse, dense
-from rarefit.solver.problems import Outcomes
+from rarefit.solver.problems import Targets
 
 NARROW = 96  # Up to this width, rows are stored by column, where products and sums run faster.
 _LARGE_BYTES = 2**24
@@ -62,20 +62,20 @@ class Source:
         return X.astype(self.backend.dtype, copy=False)
 
 
-def usable_in_place(parts: list[Any], outcomes: Outcomes, backend: Backend) -> bool:
+def usable_in_place(parts: list[Any], targets: Targets, backend: Backend) -> bool:
     """Whether only a shift could call for a copy. On large data it takes as long as several passes."""
-    X, all_rows = parts[0], outcomes.weight is None or outcomes.weight.all()
+    X, all_rows = parts[0], targets.weight is None or targets.weight.all()
     plain = len(parts) == 1 and isinstance(X, np.ndarray) and X.dtype == backend.dtype and X.flags.forc
     large = plain and X.nbytes > _LARGE_BYTES and backend.device is None
-    return bool(large and all_rows and not outcomes.company().any())
+    return bool(large and all_rows and not targets.company().any())
 
 
-def choose_shift(parts: list[Any], outcomes: Outcomes, backend: Backend) -> NDArray:
+def choose_shift(parts: list[Any], targets: Targets, backend: Backend) -> NDArray:
     """A value near each column's centre, from a few rows. Columns of 0 and 1 stay as they are, and so
     do those that shifting would rob of their zeros."""
-    used = outcomes.used()
+    used = targets.used()
     rows, shifts = used[:: max(1, len(used) // 64)], []
-    if usable_in_place(parts, outcomes, backend):
+    if usable_in_place(parts, targets, backend):
         sample = parts[0][rows].astype(float)
         with np.errstate(invalid="ignore"):
             if (np.abs(sample.mean(axis=0)) <= 10 * sample.std(axis=0)).all():

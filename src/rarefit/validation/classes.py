@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit.codes import NAMES, check_code, make_code
-from rarefit.errors import RarefitError
 from rarefit.losses import log_softmax
-from rarefit.progress import Progress, silent
+from rarefit.notes import Progress, RarefitError, silent
 from rarefit.solver import open_design
 from rarefit.validation.calibration import Evidence, calibrate_classes
 from rarefit.validation.choosing import Candidate, choose
@@ -125,8 +124,8 @@ class _Trial:
         self.row_losses: list[NDArray] = []  # for each round, on its training rows, held out
         self.n_learners = 1 if code is None else code.shape[1]
         weights = "balanced" if candidate.weighted else None
-        outcomes = plan.class_outcomes(classes, n_classes, code, class_weight=weights)
-        with open_design(features.basis(candidate.curved), outcomes, device=search.device) as design:
+        targets = plan.class_targets(classes, n_classes, code, class_weight=weights)
+        with open_design(features.basis(candidate.curved), targets, device=search.device) as design:
             fits = fit_rounds(design, plan, search.tuning)
             for round_, subset in enumerate(plan.train):
                 precedence = class_precedence(classes[plan.rows(subset)], n_classes)

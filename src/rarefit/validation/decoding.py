@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit.codes import distances
-from rarefit.errors import RarefitError
 from rarefit.losses import log_softmax, sigmoid, softplus
+from rarefit.notes import RarefitError
 
 DECODERS = ("probability", "vote", "accuracy", "minkowski", "loss")
 _CELLS_AT_ONCE = 2**21

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 
 def assign_folds(y: NDArray, groups: NDArray | None, n_folds: int, seed: Any = 0) -> NDArray:

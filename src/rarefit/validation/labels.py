@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarefit.losses import sigmoid, softplus
-from rarefit.progress import Progress, silent
+from rarefit.notes import Progress, silent
 from rarefit.solver import Design, open_design
 from rarefit.validation.calibration import recalibrate
 from rarefit.validation.choosing import Candidate, choose
@@ -90,7 +90,7 @@ class _Study:
     ) -> None:
         self.features, self.plan, self.groups = features, plan, groups
         self.search, self.thresholds = search, thresholds
-        self.outcomes, self.cases = plan.label_outcomes(Y), plan.count_cases(Y, groups)
+        self.targets, self.cases = plan.label_targets(Y), plan.count_cases(Y, groups)
         self.seconds = {False: 0.0, True: 0.0}
         self._stack, self._progress = designs, progress
         self._designs: dict[bool, Design] = {}
@@ -101,7 +101,7 @@ class _Study:
             started, curved = time.perf_counter(), candidate.curved
             self._progress(candidate.stage, 0, 1)
             if curved not in self._designs:
-                opening = open_design(self.features.basis(curved), self.outcomes, device=self.search.device)
+                opening = open_design(self.features.basis(curved), self.targets, device=self.search.device)
                 self._designs[curved] = self._stack.enter_context(opening)
             weigh = Design.balanced if candidate.weighted else unweighted
             tunable = self.cases >= FEWEST_CASES_TO_TUNE
@@ -192,7 +192,7 @@ class _Round:
         return _Choice(best, shift, slope, study.thresholds[label](y, risk) if varies else np.nan, prevalence)
 
     def _labels(self, label: int) -> tuple[NDArray, NDArray]:
-        signs = self._study.outcomes.signs[label][self._rows]
+        signs = self._study.targets.signs[label][self._rows]
         return signs != 0, (signs[signs != 0] > 0).astype(float)
 
     def _held_out(self, candidate: Candidate) -> NDArray:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from rarefit.options import Options
 from rarefit.validation.tuning import Penalty
 
 _L1_RATIOS = {"lasso": 1.0, "elastic-net": 0.5}
@@ -33,12 +34,18 @@ class Features:
 class Search:
     """The user's options. "auto" is decided on held-out rows, within each training fold."""
 
-    penalty: Literal["ridge", "lasso", "elastic-net", "none", "firth"] = "ridge"
-    weights: Literal["auto", "none", "balanced"] = "auto"
-    splines: Literal["auto", "on"] = "auto"
+    penalty: str = "ridge"
+    weights: str = "auto"
+    splines: str = "auto"
     compare: bool = False
     device: str = "auto"
     seed: int = 0
+
+    @classmethod
+    def of(cls, options: Options) -> "Search":
+        return cls(
+            options.penalty, options.weights, options.splines, options.compare, options.device, options.seed
+        )
 
     @property
     def penalised(self) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit.solver import Outcomes
+from rarefit.solver import Targets
 from rarefit.solver.problems import balancing_weights
 
 _MOST_INNER_FOLDS = 5
@@ -68,19 +68,19 @@ class Plan:
     def splits_of(self, round_: int) -> NDArray:
         return np.flatnonzero(self.split_round == round_)
 
-    def label_outcomes(self, Y: NDArray, weight: NDArray | None = None) -> Outcomes:
+    def label_targets(self, Y: NDArray, weight: NDArray | None = None) -> Targets:
         """A target for each column of a 0/1/NaN matrix."""
         signs = np.ascontiguousarray(((Y == 1).view(np.int8) - (Y == 0).view(np.int8)).T)
-        return Outcomes(signs, self.member, self.cell, weight)
+        return Targets(signs, self.member, self.cell, weight)
 
-    def class_outcomes(
+    def class_targets(
         self,
         classes: NDArray,
         n_classes: int,
         code: NDArray | None,
         weight: NDArray | None = None,
         class_weight: NDArray | str | None = None,
-    ) -> Outcomes:
+    ) -> Targets:
         """A target for each column of `code`, or softmax. "balanced" is worked out within each subset."""
         cell = classes * self.member.shape[1] + self.cell
         subsets = np.repeat(self.member[:, None], n_classes, axis=1)
@@ -90,7 +90,7 @@ class Plan:
         elif class_weight is not None:
             subsets *= class_weight[:, None]
         signs = 2 * np.eye(n_classes, dtype=np.int8) - 1 if code is None else code.T
-        return Outcomes(signs, subsets.reshape(len(subsets), -1), cell, weight, classes, softmax=code is None)
+        return Targets(signs, subsets.reshape(len(subsets), -1), cell, weight, classes, softmax=code is None)
 
     def count_cases(self, Y: NDArray, groups: NDArray | None, weight: NDArray | None = None) -> NDArray:
         """(rounds, labels): the training patients on each label's rarer side."""

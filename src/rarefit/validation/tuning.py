@@ -186,7 +186,7 @@ def _solve_firth(design: Design, problems: Problems) -> tuple[NDArray, NDArray]:
     theta, converged = np.zeros((len(problems), 1, design.width)), np.ones(len(problems), dtype=bool)
     for subset in np.unique(problems.subset):
         rows, X = _joined([design.margins(subset, np.eye(design.width)[:-1, None])])
-        own = design.outcomes.take(rows)
+        own = design.targets.take(rows)
         for k in np.flatnonzero(problems.subset == subset):
             signs = own.signs[problems.target[k]][slice(None) if own.classes is None else own.classes]
             sides = np.where(signs > 0, problems.w_pos[k], problems.w_neg[k]) * (signs != 0)

@@ -7,11 +7,10 @@ from typing import Any
 
 from rarefit.checks import check_sample_size, check_study, count_labels, count_missing, count_together
 from rarefit.encoding import Encoder
-from rarefit.notes import Note
-from rarefit.progress import Progress, Say, quiet, silent
-from rarefit.sheets import SheetOptions, Source, Study, read_study
+from rarefit.notes import Note, Progress, Say, silent
+from rarefit.options import Options
+from rarefit.sheets import Source, Study, read_study
 from rarefit.workflow import provenance
-from rarefit.workflow.options import as_list
 from rarefit.workflow.output import check_folder
 from rarefit.workflow.reporting import audit_report
 from rarefit.workflow.reporting.facts import Facts
@@ -26,7 +25,7 @@ def audit(
     out: str | Path | None = None,
     force: bool = False,
     progress: Progress = silent,
-    say: Say = quiet,
+    say: Say = silent,
     **keywords: Any,
 ) -> Run:
     """Count the labels of a sheet or DataFrame, and run the checks that `train` runs.
@@ -35,11 +34,10 @@ def audit(
     findings is used, or else the 0/1 columns. The run has the tables `labels`, `together`, `missing` and
     `checks`; they count every row that is not a test row.
     """
-    options = SheetOptions.checked({"labels": labels, **keywords})
+    options = Options.of("audit", labels=labels, test=test, **keywords)
     if out is not None:
         check_folder(out, force)
-    tests = list(as_list(test))
-    study = read_study(data, options, tests)
+    study = read_study(data, options, options.test)
     for line in study.describe():
         say(line)
     progress("Checking", 0, 1)
@@ -49,7 +47,7 @@ def audit(
     together = count_together(study.cases, study.scheme)
     progress("Checking", 1, 1)
 
-    given = options.model_dump(exclude_defaults=True) | {"test": tests}
+    given = options.recorded(options.given)
     command = provenance.command_line("audit", study.cases.sheet.source, given)
     draw = partial(audit_report, Facts.of(study, study.cases, counts, notes, command), together, missing)
     tables = {"labels": counts, "together": together.reset_index(allow_duplicates=True), "missing": missing}

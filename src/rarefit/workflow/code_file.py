@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit.codes import NAMES, check_code
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 from rarefit.sheets import LabelScheme, read_sheet
 
 STRATEGIES = ("auto", "softmax", *NAMES)

@@ -8,15 +8,12 @@ import pandas as pd
 
 from rarefit import images
 from rarefit.checks import check_study
-from rarefit.encoding.spelling import counted
-from rarefit.errors import RarefitError
 from rarefit.images.vectors import take_rows
-from rarefit.notes import Note
-from rarefit.progress import Progress, Say
+from rarefit.notes import Note, Progress, RarefitError, Say
+from rarefit.options import Options, file_name
 from rarefit.sheets import Source, Study, read_sheet, read_study
+from rarefit.text import counted
 from rarefit.workflow.inputs import key_column
-from rarefit.workflow.options import TrainOptions
-from rarefit.workflow.provenance import name_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Dataset:
         )
 
 
-def read(data: Source, options: TrainOptions) -> tuple[Study, images.Source | None]:
+def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     """The checked study, and where its rows' vectors will come from. Nothing slow happens here."""
     notes: list[Note] = []
     if isinstance(data, str | Path) and Path(data).is_dir():
@@ -52,14 +49,14 @@ def read(data: Source, options: TrainOptions) -> tuple[Study, images.Source | No
         scheduler=options.scheduler,
     )
     if source is not None:
-        options = options.model_copy(update={"id": key_column(sheet, source, options.id)})
+        options = options.but(**{"id": key_column(sheet, source, options.id)})
     elif options.scheduler:
         raise RarefitError(
             "--scheduler spreads --images or --embeddings. A table is fitted here: leave it out."
         )
     if not options.labels:
         raise RarefitError(f"Say which column of {sheet.source} to predict, with --labels.")
-    reserved = [sheet.name_of(options.site_column, "--folds")] if options.site_column else []
+    reserved = [sheet.name_of(options.folds, "--folds")] if isinstance(options.folds, str) else []
     study = read_study(sheet, options, tests=options.test, reserved=reserved, default_features=source is None)
     study.require_trainable(needs_features=source is None)
     return check_study(study.noting(notes)), source
@@ -93,9 +90,9 @@ def _tie_copies(study: Study, fingerprints: np.ndarray) -> Study:
     return study.tie(image).noting([note])
 
 
-def _from_class_folders(folder: Path, options: TrainOptions) -> tuple[Source, TrainOptions, list[Note]]:
+def _from_class_folders(folder: Path, options: Options) -> tuple[Source, Options, list[Note]]:
     table, notes = images.class_folder_sheet(folder)
     sheet = read_sheet(table)
-    sheet = replace(sheet, origin=replace(sheet.origin, source=name_of(folder)))
+    sheet = replace(sheet, origin=replace(sheet.origin, source=file_name(folder)))
     roles = {"labels": ("class",), "id": "image", "split": "split" if "split" in table else None}
-    return sheet, options.model_copy(update=roles | {"images": None if options.embeddings else folder}), notes
+    return sheet, options.but(**roles | {"images": None if options.embeddings else folder}), notes

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from rarefit.images import open_source
 from rarefit.images.parquet import write_embeddings
-from rarefit.notes import Note
-from rarefit.progress import Progress, Say, quiet, silent
+from rarefit.notes import Note, Progress, Say, silent
 from rarefit.workflow.output import check_file, check_suffix, new_file
 
 
@@ -19,7 +18,7 @@ def embed(
     scheduler: str | None = None,
     force: bool = False,
     progress: Progress = silent,
-    say: Say = quiet,
+    say: Say = silent,
 ) -> list[Note]:
     """Write a vector for every image below `folder`, with its path from there as its id."""
     check_suffix(out, ".parquet")

@@ -7,28 +7,21 @@ from typing import Any
 import numpy as np
 
 from rarefit.checks import count_labels
-from rarefit.errors import RarefitError
-from rarefit.progress import Progress, Say, quiet, silent
-from rarefit.sheets import SheetOptions, Source
+from rarefit.notes import Progress, RarefitError, Say, silent
+from rarefit.options import Options, file_name
+from rarefit.sheets import Source
 from rarefit.workflow import provenance
 from rarefit.workflow.measuring import Predictions, measure
 from rarefit.workflow.model import Model, load
-from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.output import check_folder
 from rarefit.workflow.predictions import prediction_table
 from rarefit.workflow.reporting import evaluation_report
 from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.run import Run, measured_tables
-from rarefit.workflow.scored import JOINING, Scored, from_columns, from_model
+from rarefit.workflow.scored import Scored, from_columns, from_model
 from rarefit.workflow.trained import subgroups_of
 
 SavedModel = str | Path | Model
-
-_OPTIONS = {
-    *SheetOptions.model_fields.keys() - {"features", "categorical"},
-    *("threshold", "prevalence", "subgroup", "seed"),
-    *JOINING,
-}
 
 
 def evaluate(
@@ -40,7 +33,7 @@ def evaluate(
     out: str | Path | None = None,
     force: bool = False,
     progress: Progress = silent,
-    say: Say = quiet,
+    say: Say = silent,
     **keywords: Any,
 ) -> Run:
     """Measure the `scores` in a sheet or DataFrame, or those of a saved `model`, against its labels.
@@ -49,15 +42,13 @@ def evaluate(
     `group="patient"`, `threshold="youden"`, `subgroup=["sex"]`. With `split`, only test rows are measured.
     Nothing is written unless `out` is given; `Run.save` writes later.
     """
-    options = TrainOptions.checked({"labels": labels, **keywords})
-    if unused := options.model_fields_set - _OPTIONS:
-        raise RarefitError(f"{min(unused)!r} is an option of train, and evaluate fits nothing. Leave it out.")
+    options = Options.of("evaluate", labels=labels, scores=scores, model=model, **keywords)
     if out is not None:
         check_folder(out, force)
     scored = _score(data, scores, model, options, progress)
     for line in scored.study.describe():
         say(line)
-    given = {"scores": scores, "model": model, **options.to_record(only_given=True)}
+    given = options.recorded(options.given)
     command = provenance.command_line("evaluate", scored.cases.sheet.source, given)
     progress("Measuring", 0, 1)
     run = _to_run(scored, options, command, _in_words(scores, model))
@@ -68,7 +59,7 @@ def evaluate(
 
 
 def _score(
-    data: Source, scores: str | None, model: SavedModel | None, options: TrainOptions, progress: Progress
+    data: Source, scores: str | None, model: SavedModel | None, options: Options, progress: Progress
 ) -> Scored:
     if scores is not None and model is None:
         return from_columns(data, scores, options)
@@ -80,10 +71,10 @@ def _score(
 def _in_words(scores: str | None, model: SavedModel | None) -> str:
     if scores is not None:
         return f"the scores in {scores}"
-    return "a rarefit model" if isinstance(model, Model) else f"the model in {provenance.name_of(model)}"
+    return "a rarefit model" if isinstance(model, Model) else f"the model in {file_name(model)}"
 
 
-def _to_run(scored: Scored, options: TrainOptions, command: str, scored_by: str) -> Run:
+def _to_run(scored: Scored, options: Options, command: str, scored_by: str) -> Run:
     study, predictions, usable = scored.study, scored.predictions, scored.usable
     scheme, cases = study.scheme, scored.cases.take(usable)
     measured = measure(

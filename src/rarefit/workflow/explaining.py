@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefit.encoding.spelling import match, suggestion
 from rarefit.encoding.terms import MISSING_LEVEL
-from rarefit.errors import RarefitError
 from rarefit.explain.fits import learners_to_classes
 from rarefit.explain.importance import contributions
 from rarefit.explain.layout import EMBEDDING, Layout
+from rarefit.notes import RarefitError
 from rarefit.sheets import Sheet, Source
+from rarefit.sheets.spelling import match, suggestion
 from rarefit.workflow.heads import ClassHead
 from rarefit.workflow.model import Model, load
 from rarefit.workflow.run import Run

@@ -8,8 +8,8 @@ import numpy as np
 
 from rarefit.metrics.prevalence import restate, training_prevalence
 from rarefit.metrics.thresholds import ThresholdRule
-from rarefit.notes import Note
-from rarefit.progress import Progress
+from rarefit.notes import Note, Progress
+from rarefit.options import Options
 from rarefit.sheets import Cases, LabelScheme
 from rarefit.validation.classes import validate_classes
 from rarefit.validation.labels import validate_labels
@@ -18,7 +18,6 @@ from rarefit.validation.results import HeldOut, LabelModels, ValidatedClasses, V
 from rarefit.workflow.code_file import resolve_strategy
 from rarefit.workflow.heads import ClassHead, LabelHead, flags
 from rarefit.workflow.measuring import Predictions
-from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence, per_label
 
 
@@ -130,17 +129,17 @@ class ClassTask:
         )
 
 
-def choose_task(scheme: LabelScheme, options: TrainOptions) -> LabelTask | ClassTask:
+def choose_task(scheme: LabelScheme, options: Options) -> LabelTask | ClassTask:
     """Check the options against the labels, before anything slow."""
     population = parse_prevalence(options.prevalence, scheme)
     if scheme.task == "multiclass":
         options.refuse("threshold", "applies to one finding. Choose a class with --positive")
         return ClassTask(
-            scheme.names, options.search, resolve_strategy(options.strategy, scheme), options.decode
+            scheme.names, Search.of(options), resolve_strategy(options.strategy, scheme), options.decode
         )
     for name in ("strategy", "decode"):
         options.refuse(name, f"applies to three classes or more, and these labels are {scheme.task}")
-    return LabelTask(scheme.names, options.search, ThresholdRule.parse(options.threshold), population)
+    return LabelTask(scheme.names, Search.of(options), ThresholdRule.parse(options.threshold), population)
 
 
 def _not_validated(name: str, lacking: str, n_folds: int, then: str) -> Note:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rarefit.encoding.spelling import match, natural_order
-from rarefit.errors import RarefitError
-from rarefit.notes import Note
+from rarefit.notes import Note, RarefitError
 from rarefit.sheets import Study
+from rarefit.sheets.spelling import match, natural_order
 from rarefit.validation.folds import assign_folds
 
 # Choices are nested by leaving out pairs of folds, which takes a third to train on and grows as the square.

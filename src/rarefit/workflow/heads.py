@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from rarefit.codes import check_code
-from rarefit.encoding.terms import Stored
 from rarefit.losses import sigmoid
 from rarefit.metrics.prevalence import odds_factor, restate
+from rarefit.stored import Stored
 from rarefit.validation.decoding import Decoder
 from rarefit.validation.results import ClassModel, LabelModels
 from rarefit.workflow.measuring import Predictions

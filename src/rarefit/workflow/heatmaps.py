@@ -14,11 +14,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rarefit.errors import RarefitError
 from rarefit.images.extras import require_extra
 from rarefit.images.folders import list_images
-from rarefit.notes import Note
-from rarefit.progress import Progress, silent
+from rarefit.notes import Note, Progress, RarefitError, silent
 from rarefit.report.heatmaps import CAUTION, HeatMaps, heat_map_files
 from rarefit.workflow.explaining import chosen_labels, logit_of_each_label
 from rarefit.workflow.model import Model

@@ -7,8 +7,7 @@ import numpy as np
 
 from rarefit import images
 from rarefit.encoding import Encoder
-from rarefit.notes import Note
-from rarefit.progress import Progress
+from rarefit.notes import Note, Progress
 from rarefit.sheets import Sheet
 from rarefit.sheets.roles import find_id_column
 

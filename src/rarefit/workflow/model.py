@@ -10,12 +10,10 @@ import pandas as pd
 from pydantic import Field, ValidationError, model_validator
 
 from rarefit.encoding import Encoder
-from rarefit.encoding.terms import Stored
-from rarefit.errors import RarefitError
 from rarefit.images import Provenance, folder_sheet, is_image, open_source
-from rarefit.notes import Note
-from rarefit.progress import Progress, silent
+from rarefit.notes import Note, Progress, RarefitError, silent
 from rarefit.sheets import LabelScheme, Sheet, Source, read_sheet
+from rarefit.stored import Stored
 from rarefit.validation.decoding import in_row_blocks
 from rarefit.workflow.heads import ClassHead, LabelHead
 from rarefit.workflow.inputs import Inputs, read_inputs

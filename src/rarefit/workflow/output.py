@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 MANIFEST = ".rarefit"
 """Lists the files of an output folder, so that --force can tell them from the user's own."""

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rarefit.encoding.spelling import quoted
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
+from rarefit.options import Options
 from rarefit.sheets import LabelScheme
-from rarefit.workflow.options import as_list
+from rarefit.text import quoted
 
 Prevalence = float | str | Sequence[float | str] | Mapping[str, float] | None
 
@@ -41,11 +41,9 @@ def class_shares(given: Prevalence, names: Sequence[str], trained: Sequence[floa
 
 
 def _parse(given: Prevalence, names: Sequence[str]) -> dict[str, float]:
-    if isinstance(given, Mapping):
-        given = [f"{label}={value}" for label, value in given.items()]
     named: dict[str, float] = {}
     unnamed: dict[str, float] = {}
-    for item in as_list(given):
+    for item in Options.of("predict", prevalence=given).prevalence:
         label, equals, number = str(item).rpartition("=")
         if not equals:
             unnamed = dict.fromkeys(names, _share(number))

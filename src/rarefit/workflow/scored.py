@@ -6,21 +6,17 @@ from typing import Self
 
 import numpy as np
 
-from rarefit.encoding import Column
-from rarefit.encoding.spelling import counted, quoted
-from rarefit.errors import RarefitError
 from rarefit.metrics.scoring import are_probabilities
 from rarefit.metrics.thresholds import ThresholdRule
-from rarefit.notes import Note
-from rarefit.progress import Progress
-from rarefit.report.numbers import percent
+from rarefit.notes import Note, Progress, RarefitError
+from rarefit.options import Options
 from rarefit.sheets import Cases, LabelScheme, Sheet, Source, Study, read_sheet, read_study
+from rarefit.sheets.cells import Column
+from rarefit.text import counted, listed, percent, quoted
 from rarefit.workflow.heads import LabelHead, flags
 from rarefit.workflow.measuring import Predictions
 from rarefit.workflow.model import Model
-from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence
-from rarefit.workflow.reporting.wording import listed
 
 JOINING = {"images", "embeddings", "id", "backbone", "skip_bad_images", "device"}
 """The options that join rows to their vectors."""
@@ -72,7 +68,7 @@ class Scored:
         return assumed.get(name, rule.choose(y, score)) if are_probabilities(score) else np.nan
 
 
-def from_columns(data: Source, pattern: str, options: TrainOptions) -> Scored:
+def from_columns(data: Source, pattern: str, options: Options) -> Scored:
     """The scores are taken as they are: a population prevalence reweights the rows, and moves no score."""
     if options.images or options.embeddings:
         raise RarefitError("--scores reads the scores from the sheet. Leave out --images and --embeddings.")
@@ -96,14 +92,19 @@ def from_columns(data: Source, pattern: str, options: TrainOptions) -> Scored:
     return Scored(study, Predictions(scores, scores), population).flagged_by(rule, population)
 
 
-def from_model(data: Source, model: Model, options: TrainOptions, progress: Progress) -> Scored:
+def from_model(data: Source, model: Model, options: Options, progress: Progress) -> Scored:
     """Labels and patients are read as in training. The model's thresholds stand unless a rule is given."""
-    given = options.model_fields_set
+    given = options.given
     sheet = model.read(data, options.sheet, options.no_header if "no_header" in given else None)
     options = _with_models_patients(options, model, sheet)
     study = read_study(sheet, options, default_features=False, scheme=model.labels)
-    population, model = parse_prevalence(options.prevalence, model.labels), model.restated(options.prevalence)
-    inputs = model.inputs(_evaluated(study).sheet, **options.model_dump(include=JOINING), progress=progress)
+    population, model = (
+        parse_prevalence(options.prevalence, model.labels),
+        model.restated(options.prevalence or None),
+    )
+    inputs = model.inputs(
+        _evaluated(study).sheet, **{name: getattr(options, name) for name in JOINING}, progress=progress
+    )
     study = replace(
         study.noting([*inputs.notes, _assumed_prevalence(model, options)]),
         id_column=inputs.id_column or study.id_column,
@@ -175,7 +176,7 @@ def _score_notes(column: Column) -> Iterator[Note]:
         yield Note("note", "yes_or_no_scores", name, message)
 
 
-def _assumed_prevalence(model: Model, options: TrainOptions) -> Note:
+def _assumed_prevalence(model: Model, options: Options) -> Note:
     shares = zip(model.names, model.head.prevalence, strict=True)
     message = f"The risks assume a prevalence of {listed(f'{percent(p)} for {name}' for name, p in shares)}."
     if model.options.get("prevalence") and not options.prevalence:
@@ -183,9 +184,9 @@ def _assumed_prevalence(model: Model, options: TrainOptions) -> Note:
     return Note("note", "prevalence", "model", message)
 
 
-def _with_models_patients(options: TrainOptions, model: Model, sheet: Sheet) -> TrainOptions:
+def _with_models_patients(options: Options, model: Model, sheet: Sheet) -> Options:
     """Unless told otherwise, the patient is found where training was told to find it."""
     group, pattern = model.options.get("group"), model.options.get("group_pattern")
     if options.group or options.group_pattern or (group or model.id_column or "") not in sheet:
         return options
-    return options.model_copy(update={"group": group, "group_pattern": pattern})
+    return options.but(**{"group": group, "group_pattern": pattern})

@@ -10,7 +10,9 @@ from rarefit.checks import count_labels
 from rarefit.encoding import Encoder
 from rarefit.explain.tables import EFFECT_COLUMNS, Explanation
 from rarefit.notes import Note
+from rarefit.options import DECLARED, Options
 from rarefit.sheets import Cases, Study
+from rarefit.validation.options import Search
 from rarefit.workflow import provenance
 from rarefit.workflow.dataset import Dataset
 from rarefit.workflow.fitting import Fitted
@@ -19,7 +21,6 @@ from rarefit.workflow.heads import LabelHead
 from rarefit.workflow.inputs import Inputs
 from rarefit.workflow.measuring import CrossValidation, Measured, Predictions, find_subgroups, measure
 from rarefit.workflow.model import FORMAT_VERSION, Model
-from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.population import parse_prevalence
 from rarefit.workflow.predictions import place, prediction_table, spread
 from rarefit.workflow.reporting import training_report
@@ -29,7 +30,7 @@ from rarefit.workflow.run import Run, measured_tables
 
 @dataclass(frozen=True)
 class Trained:
-    options: TrainOptions
+    options: Options
     dataset: Dataset
     folds: Folds
     encoder: Encoder | None
@@ -73,7 +74,7 @@ class Trained:
         return Model(
             format_version=FORMAT_VERSION,
             versions=provenance.versions(),
-            options=provenance.recorded(self.options.to_record()),
+            options=self.options.recorded(name for name, one in DECLARED.items() if "train" in one.commands),
             labels=self._study.scheme,
             id_column=self._study.id_column,
             group_column=self._study.group_column,
@@ -99,7 +100,10 @@ class Trained:
 
     def _measure_folds(self) -> Measured:
         cv = CrossValidation(
-            self.folds.of_row, len(self.model.average), self.options.site_column, self.folds.sites
+            self.folds.of_row,
+            len(self.model.average),
+            self.options.folds if isinstance(self.options.folds, str) else None,
+            self.folds.sites,
         )
         return self._measure(self._study.training, self.fitted.held_out, cv, self.fitted.variants)
 
@@ -126,7 +130,7 @@ class Trained:
         )
 
     def _facts(self, labels: pd.DataFrame, notes: list[Note], measured: dict[str, Measured]) -> Facts:
-        study, given = self._study, self.options.to_record(only_given=True)
+        study, given = self._study, self.options.recorded(self.options.given)
         command = provenance.command_line("train", study.cases.sheet.source, given)
         flagging = {"threshold_rule": str(self.options.threshold), "population": self._population}
         return Facts.of(study, study.training, labels, notes, command, measured=measured, **flagging)
@@ -134,17 +138,17 @@ class Trained:
     def _training_facts(self) -> Training:
         test, recipe = self._study.test, self.model.embedding.recipe if self.model.embedding else None
         return Training(
-            search=self.options.search,
+            search=Search.of(self.options),
             validated=self.fitted.validated,
             columns=[column.name for column in self.encoder.columns] if self.encoder else [],
             n_folds=self.folds.count,
             explanation=self.explanation,
-            fold_column=self.options.site_column,
+            fold_column=self.options.folds if isinstance(self.options.folds, str) else None,
             embedding=recipe.backbone if recipe else self.model.options["embeddings"],
             test=None if test is None else Sample.of(test.take(self.dataset.test_usable)),
         )
 
 
-def subgroups_of(cases: Cases, options: TrainOptions, training: Cases | None = None) -> dict[str, np.ndarray]:
+def subgroups_of(cases: Cases, options: Options, training: Cases | None = None) -> dict[str, np.ndarray]:
     sheets = [cases.sheet] if training is None else [cases.sheet, training.sheet]
     return find_subgroups(*(sheet.frame(sheet.select(options.subgroup, "--subgroup")) for sheet in sheets))

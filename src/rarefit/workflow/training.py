@@ -7,18 +7,16 @@ from typing import Any
 
 from rarefit.checks import check_sample_size
 from rarefit.encoding import Encoder
-from rarefit.encoding.spelling import quoted
-from rarefit.errors import RarefitError
 from rarefit.explain.summary import explain_model
-from rarefit.notes import Note
-from rarefit.progress import Progress, Say, quiet, silent
+from rarefit.notes import Note, Progress, RarefitError, Say, silent
+from rarefit.options import Options
 from rarefit.sheets import Source, Study
-from rarefit.validation.options import Features
+from rarefit.text import quoted
+from rarefit.validation.options import Features, Search
 from rarefit.workflow.cluster import on_cluster
 from rarefit.workflow.dataset import Dataset, join, read
 from rarefit.workflow.fitting import ClassTask, LabelTask, choose_task
 from rarefit.workflow.folding import Folds, choose_folds
-from rarefit.workflow.options import TrainOptions
 from rarefit.workflow.output import check_folder
 from rarefit.workflow.run import Run
 from rarefit.workflow.trained import Trained, subgroups_of
@@ -31,7 +29,7 @@ def train(
     out: str | Path | None = None,
     force: bool = False,
     progress: Progress = silent,
-    say: Say = quiet,
+    say: Say = silent,
     **keywords: Any,
 ) -> Run:
     """Fit a classifier to a sheet, a DataFrame or a folder with one subfolder of images for each class.
@@ -40,7 +38,7 @@ def train(
     option can be repeated: `group="patient"`, `ignore=["site", "note_*"]`, `threshold="sensitivity=0.9"`,
     `test=other_frame`. Nothing is written unless `out` is given; `Run.save` writes later.
     """
-    options = TrainOptions.checked({"labels": labels, **keywords})
+    options = Options.of("train", labels=labels, **keywords)
     if out is not None:
         check_folder(out, force)
     study, source = read(data, options)
@@ -60,7 +58,7 @@ def train(
     return run
 
 
-def _check_early(study: Study, options: TrainOptions) -> None:
+def _check_early(study: Study, options: Options) -> None:
     """Refuse now what would otherwise come to light after the slow work."""
     targets = study.training.indicators(len(study.scheme.names))
     if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
@@ -76,7 +74,7 @@ def _check_early(study: Study, options: TrainOptions) -> None:
 
 
 def _fit(
-    dataset: Dataset, folds: Folds, task: LabelTask | ClassTask, options: TrainOptions, progress: Progress
+    dataset: Dataset, folds: Folds, task: LabelTask | ClassTask, options: Options, progress: Progress
 ) -> Trained:
     study, cases, vectors = dataset.study, dataset.study.training, dataset.vectors
     encoder, table, notes = _encode(study, options)
@@ -90,21 +88,21 @@ def _fit(
         _beside(table, vectors),
         cases.targets,
         cases.groups,
-        options.search,
+        Search.of(options),
         progress,
     )
     return Trained(options, dataset, folds, encoder, fitted, explanation, notes)
 
 
-def _encode(study: Study, options: TrainOptions) -> tuple[Encoder | None, Features, list[Note]]:
+def _encode(study: Study, options: Options) -> tuple[Encoder | None, Features, list[Note]]:
     if not study.features:
         return None, Features([]), []
     encoder, encoded = Encoder.fit(
         study.training.sheet,
         study.features,
-        penalised=options.search.penalised,
-        splines=options.wants_curves,
-        references=options.reference,
+        penalised=Search.of(options).penalised,
+        splines=options.splines == "on" or (options.splines == "auto" and Search.of(options).penalised),
+        references=dict(item.split("=", 1) for item in options.reference),
     )
     notes = [*encoded.notes, *check_sample_size(study, len(encoder.terms))]
     return encoder, Features([encoded.matrix], encoded.curves), notes

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from rarefit.errors import RarefitError
+from rarefit.notes import RarefitError
 
 MAX_LEVELS = 100
 _MOST_NUMBERS = 20  # A numeric column with more distinct values is cut at its quartiles.

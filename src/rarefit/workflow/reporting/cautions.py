@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from rarefit.encoding.spelling import counted
 from rarefit.notes import Note
 from rarefit.report.page import Block, Card, Cell, Drawer, Row, Table, Text
+from rarefit.text import counted, listed
+from rarefit.workflow.measuring.outcomes import MACRO
 from rarefit.workflow.reporting.facts import Facts, Training
-from rarefit.workflow.reporting.lookup import MACRO, Results
-from rarefit.workflow.reporting.wording import first_of, listed
+from rarefit.workflow.reporting.lookup import Results
+from rarefit.workflow.reporting.wording import first_of
 
 _MOST_WARNINGS, _MOST_CAUTIONS = 3, 5  # On the first screen.
 _MOST_NOTES, _MOST_OPEN_NOTES = 200, 12

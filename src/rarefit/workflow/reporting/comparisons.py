@@ -7,10 +7,11 @@ import pandas as pd
 
 from rarefit.report import plot_metric
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.numbers import count
 from rarefit.report.page import Block, Cell, Drawer, Figure, Table
+from rarefit.text import count
+from rarefit.workflow.measuring.outcomes import MACRO
 from rarefit.workflow.reporting.facts import Facts
-from rarefit.workflow.reporting.lookup import MACRO, Estimates, Results, by_label
+from rarefit.workflow.reporting.lookup import Estimates, Results, by_label
 from rarefit.workflow.reporting.wording import KEY_METRICS, METRICS, STRATEGIES
 
 _MOST_DRAWN = 40

@@ -2,12 +2,10 @@
 
 import pandas as pd
 
-from rarefit.encoding.spelling import counted
 from rarefit.report import plot_contributions
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.numbers import decimal, percent
 from rarefit.report.page import Block, Card, Columns, Figure, Page, Section
-from rarefit.workflow.reporting.wording import listed
+from rarefit.text import counted, decimal, listed, percent
 
 _MOST_COLUMNS = 12
 

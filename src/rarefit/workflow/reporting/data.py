@@ -4,8 +4,8 @@ import pandas as pd
 
 from rarefit.report import plot_cooccurrence, plot_label_counts
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.numbers import count, decimal, percent
 from rarefit.report.page import Block, Cell, Columns, Figure, Row, Table, Text
+from rarefit.text import count, decimal, percent
 from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.summary import data_sentence
 from rarefit.workflow.reporting.wording import first_of

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 
-from rarefit.encoding.spelling import counted
 from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.notes import Note
-from rarefit.report.numbers import percent
+from rarefit.text import counted, listed, percent
 from rarefit.workflow import provenance
-from rarefit.workflow.reporting.wording import listed
 
 if TYPE_CHECKING:
     from rarefit.explain.tables import Explanation

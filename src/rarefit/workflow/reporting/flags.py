@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rarefit.report.numbers import count, percent, significant
 from rarefit.report.page import Cell, Columns, Row, Table, Text
+from rarefit.text import count, percent, significant
 from rarefit.workflow.reporting.facts import Facts
 
 _FEWEST_IN_A_THOUSAND = 5  # With fewer positives, rounding would hide how many are missed.

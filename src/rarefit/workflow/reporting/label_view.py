@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from rarefit.encoding.spelling import counted
 from rarefit.metrics.scoring import SLOPE_PATIENTS
 from rarefit.report import plot_calibration, plot_decision_curve, plot_precision_recall, plot_roc
 from rarefit.report.gallery import Gallery
-from rarefit.report.numbers import percent
 from rarefit.report.page import Block, Cell, Columns, Drawer, Figure, Slider, Table, Text
+from rarefit.text import counted, percent
+from rarefit.workflow.measuring.outcomes import MACRO
 from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.flags import flag_columns, per_thousand
-from rarefit.workflow.reporting.lookup import MACRO, Results
+from rarefit.workflow.reporting.lookup import Results
 from rarefit.workflow.reporting.wording import METRICS
 
 _CURVE_SIZE = (400, 230)

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from rarefit.report.numbers import interval, with_interval
 from rarefit.report.page import Cell
+from rarefit.text import interval, with_interval
 from rarefit.workflow.measuring import MACRO, Measured
 from rarefit.workflow.reporting.wording import METRICS
 

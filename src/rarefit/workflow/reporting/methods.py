@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rarefit.encoding.spelling import counted
-from rarefit.report.numbers import count
 from rarefit.report.page import Block, Text
+from rarefit.text import count, counted, listed
 from rarefit.validation.results import LabelModels
 from rarefit.workflow.reporting.facts import Facts, Training
-from rarefit.workflow.reporting.wording import STRATEGIES, listed
+from rarefit.workflow.reporting.wording import STRATEGIES
 
 _MOST_NAMED = 30
 _PENALTIES = {

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rarefit.encoding.spelling import counted
 from rarefit.explain.tables import Explanation
 from rarefit.report import plot_importance, plot_spline
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.numbers import percent
 from rarefit.report.page import Block, Cell, Columns, Drawer, Figure, Row, Table, Text
+from rarefit.text import counted, listed, percent
 from rarefit.workflow.reporting.lookup import by_label, mean_importance
 from rarefit.workflow.reporting.odds import forest, odds_table, stated_effects
-from rarefit.workflow.reporting.wording import MOST_DRAWERS, MOST_OPEN, first_of, listed
+from rarefit.workflow.reporting.wording import MOST_DRAWERS, MOST_OPEN, first_of
 
 _MOST_RANKED, _MOST_RANKED_EACH = 20, 10
 _MOST_FORESTS = 15  # With more labels, the odds ratios are tables alone.

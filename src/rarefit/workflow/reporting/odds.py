@@ -8,9 +8,9 @@ import pandas as pd
 
 from rarefit.report import plot_odds_ratios
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.numbers import interval, significant
 from rarefit.report.page import Cell, Figure, Table
-from rarefit.workflow.reporting.wording import first_of, listed
+from rarefit.text import interval, listed, significant
+from rarefit.workflow.reporting.wording import first_of
 
 _MOST_ALONE, _MOST_AMONG_OTHERS = 30, 12
 

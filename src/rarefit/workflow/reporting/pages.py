@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from rarefit.encoding.spelling import counted
 from rarefit.report.gallery import Gallery
-from rarefit.report.numbers import count
 from rarefit.report.page import Card, Page, Section, Tile
+from rarefit.text import count, counted
 from rarefit.workflow.reporting import data, methods, summary
 from rarefit.workflow.reporting.cautions import check_blocks, distrust_card
 from rarefit.workflow.reporting.comparisons import comparison_blocks, subgroup_blocks

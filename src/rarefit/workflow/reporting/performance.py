@@ -4,11 +4,12 @@ import pandas as pd
 
 from rarefit.report import plot_confusion
 from rarefit.report.gallery import Gallery
-from rarefit.report.numbers import count
 from rarefit.report.page import Block, Cell, Columns, Row, Table, Text
+from rarefit.text import count
+from rarefit.workflow.measuring.outcomes import MACRO
 from rarefit.workflow.reporting.facts import Facts
 from rarefit.workflow.reporting.label_view import LabelView, metric_table
-from rarefit.workflow.reporting.lookup import MACRO, Results
+from rarefit.workflow.reporting.lookup import Results
 from rarefit.workflow.reporting.wording import KEY_METRICS, METRICS, MOST_DRAWERS, MOST_OPEN
 
 _MOST_CLASSES_BESIDE = 10  # A larger confusion matrix takes the page's whole width.

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from rarefit.encoding.spelling import counted
 from rarefit.report import plot_metric
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.numbers import count, percent
 from rarefit.report.page import Block, Card, Crowd, Tile
+from rarefit.text import count, counted, listed, percent
 from rarefit.validation.results import ClassModel
+from rarefit.workflow.measuring.outcomes import MACRO
 from rarefit.workflow.reporting.facts import Facts, Training
 from rarefit.workflow.reporting.flags import per_thousand, thousand_sentence
-from rarefit.workflow.reporting.lookup import MACRO, Results, mean_importance
-from rarefit.workflow.reporting.wording import METRICS, STRATEGIES, listed, quoted
+from rarefit.workflow.reporting.lookup import Results, mean_importance
+from rarefit.workflow.reporting.wording import METRICS, STRATEGIES, in_quotes
 
 _MOST_PICTURED = 14
 _TILES = {
@@ -73,7 +73,7 @@ def data_sentence(facts: Facts) -> str:
             f"({percent(rarest['prevalence'])})."
         )
     most, least = (
-        f"{quoted(row['label'])} ({counted(row['positives'], 'row')}, {percent(row['prevalence'])})"
+        f"{in_quotes(row['label'])} ({counted(row['positives'], 'row')}, {percent(row['prevalence'])})"
         for row in (commonest, rarest)
     )
     return f"The commonest of the {counted(len(labels), facts.noun)} is {most} and the rarest is {least}."
@@ -99,7 +99,7 @@ def features_card(training: Training) -> Card:
     else:
         top = importance.head(4)
         opening = "Chiefly" if top["share"].sum() > 0.5 else "Many columns, led by"
-        shares = listed(f"{quoted(row.column)} ({row.share:.0%})" for row in top.itertuples())
+        shares = listed(f"{in_quotes(row.column)} ({row.share:.0%})" for row in top.itertuples())
         sentence = f"{opening} {shares}. These shares of importance show association, not cause."
     return Card("What carries it", [sentence])
 
@@ -150,7 +150,7 @@ def _range_sentence(facts: Facts, results: Results) -> str:
     if len(ranked) < 2:
         return f"Only {counted(len(ranked), facts.noun)} could be validated."
     best, worst = (
-        f"{style(row['value'])} for {quoted(row['label'])}" for row in (ranked.iloc[0], ranked.iloc[-1])
+        f"{style(row['value'])} for {in_quotes(row['label'])}" for row in (ranked.iloc[0], ranked.iloc[-1])
     )
     sentence = f"{name} runs from {best} down to {worst}."
     if metric == "auroc":

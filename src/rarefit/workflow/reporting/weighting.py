@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rarefit.report.numbers import decimal, percent, significant
 from rarefit.report.page import Block, Drawer, Row, Table, Text
+from rarefit.text import decimal, listed, percent, significant
 from rarefit.validation.results import ValidatedLabels, Weighting
 from rarefit.workflow.reporting.facts import Facts, Training
-from rarefit.workflow.reporting.wording import MOST_OPEN, listed
+from rarefit.workflow.reporting.wording import MOST_OPEN
 
 _FITS = ("No weights", "Weights", "Weights, then recalibrated")  # The columns of `Weighting`.
 _LESSON = (

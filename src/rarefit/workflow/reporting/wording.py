@@ -1,10 +1,9 @@
 """Names of metrics and strategies, and small pieces of English."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from rarefit.report.numbers import Format, count, decimal, percent, significant
+from rarefit.text import Format, count, decimal, percent, significant
 
 MOST_DRAWERS = 50  # Labels that get curves and tables of their own. The CSV files have them all.
 MOST_OPEN = 4  # With more drawers than this, they start closed.
@@ -50,17 +49,9 @@ STRATEGIES = {
 }
 
 
-def quoted(name: object) -> str:
+def in_quotes(name: object) -> str:
     """A name such as 4 or "never" would otherwise read as part of the sentence."""
     return f"“{name}”"
-
-
-def listed(names: Iterable[object], most: int = 5) -> str:
-    """a, b and c; or a, b, c, d, e and 4 more."""
-    words = [str(name) for name in names]
-    if len(words) > most + 1:
-        words[most:] = [f"{len(words) - most} more"]
-    return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
 
 
 def first_of(shown: int, total: int, words: str) -> str:

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+from rarefit.text import quoted
+
 # "None" is absent on purpose: in clinical tables it is an answer.
 MISSING = frozenset(
     {"?", ".", "na", "n/a", "nan", "null", "<na>", "nat", "\\n"}
@@ -54,20 +56,8 @@ def natural_order(name: str) -> tuple[float, str, str]:
     return (float(word) if _DECIMAL.fullmatch(word) else float("inf"), word, name)
 
 
-def quoted(names: Iterable[str], most: int = 6) -> str:
-    """A short list for a message: `'a', 'b' and 3 more`."""
-    listed = list(names)
-    shown = ", ".join(repr(name if len(name) <= 60 else name[:57] + "...") for name in listed[:most])
-    return f"{shown} and {len(listed) - most:,} more" if len(listed) > most else shown
-
-
 def suggestion(name: str, known: Sequence[str]) -> str:
     """A sentence that offers the nearest of `known`, or else lists them."""
     folded = {fold(candidate): candidate for candidate in known}
     nearest = get_close_matches(fold(name), folded, n=1)
     return f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"It has {quoted(known, most=12)}."
-
-
-def counted(number: float, noun: str) -> str:
-    """1 class, 1,200 classes."""
-    return f"{number:,.0f} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")

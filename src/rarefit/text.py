@@ -1,7 +1,7 @@
-"""Numbers as a reader expects them. An undefined value is a dash, never 0."""
+"""Names and numbers as a reader expects them. An undefined value is a dash, never 0."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 DASH = "–"
 Format = Callable[[float], str]
@@ -42,3 +42,23 @@ def with_interval(value: float, low: float, high: float, style: Format) -> str:
     """0.812 (0.790 to 0.833)."""
     bounds = interval(low, high, style)
     return f"{style(value)} ({bounds})" if bounds else style(value)
+
+
+def counted(number: float, noun: str) -> str:
+    """1 class, 1,200 classes."""
+    return f"{number:,.0f} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def quoted(names: Iterable[str], most: int = 6) -> str:
+    """A short list for a message: `'a', 'b' and 3 more`."""
+    listed = list(names)
+    shown = ", ".join(repr(name if len(name) <= 60 else name[:57] + "...") for name in listed[:most])
+    return f"{shown} and {len(listed) - most:,} more" if len(listed) > most else shown
+
+
+def listed(names: Iterable[object], most: int = 5) -> str:
+    """a, b and c; or a, b, c, d, e and 4 more."""
+    words = [str(name) for name in names]
+    if len(words) > most + 1:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)

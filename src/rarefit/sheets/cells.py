@@ -4,14 +4,17 @@ import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefit.encoding.levels import Levels
-from rarefit.encoding.numbers import LARGEST, Mark, Numbers, parse_numbers
-from rarefit.encoding.spelling import MISSING
+from rarefit.sheets.levels import Levels
+from rarefit.sheets.numbers import LARGEST, Mark, Numbers, parse_numbers
+from rarefit.sheets.spelling import MISSING
+
+Kind = Literal["number", "category"]
 
 _HEAD = 100
 _PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"

@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefit.encoding.levels import Levels
-from rarefit.encoding.spelling import MISSING
+from rarefit.sheets.levels import Levels
+from rarefit.sheets.spelling import MISSING
 
 Mark = Literal[".", ","]
 
 LARGEST = 1e150  # Beyond this a square overflows, so a variance cannot be computed.
+STRAY_WORDS = 0.2  # The share of cells that may hold words in a column that is still one of numbers.
 _SAMPLE = 300
 
 _NUMBER = re.compile(

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rarefit.encoding.spelling import meanings, quoted
 from rarefit.notes import Note
+from rarefit.sheets.spelling import meanings
+from rarefit.text import quoted
+
+MOST_LEVELS = 1_000
 
 
 @dataclass(frozen=True)
@@ -58,3 +61,11 @@ class Levels:
         summary = f"Other spellings of a value in {column!r} were read as that value"
         note = Note("note", "spelling", column, f"{summary}: {quoted(changes)}.", f"{summary}.")
         return self.renamed(names), [note] if changes else []
+
+
+def common_levels(found: Levels) -> np.ndarray:
+    """The levels that keep their name. One rare level alone has nothing to be pooled with."""
+    fewest = np.clip(len(found.codes) // 100, 2, 10)
+    by_count = np.argsort(-found.counts, kind="stable")
+    common = by_count[: min(np.count_nonzero(found.counts >= fewest), MOST_LEVELS)]
+    return common if len(by_count) - len(common) > 1 else by_count

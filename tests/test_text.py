@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from rarefit.report import numbers
+from rarefit.text import percent, significant, with_interval
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from rarefit.report import numbers
     ],
 )
 def test_only_none_and_all_read_as_0_and_100_percent(share, text):
-    assert numbers.percent(share) == text
+    assert percent(share) == text
 
 
 @pytest.mark.parametrize(
@@ -32,9 +32,9 @@ def test_only_none_and_all_read_as_0_and_100_percent(share, text):
     ],
 )
 def test_significant_digits(value, text):
-    assert numbers.significant(value) == text
+    assert significant(value) == text
 
 
-@pytest.mark.parametrize("style", [numbers.count, numbers.decimal, numbers.significant, numbers.percent])
+@pytest.mark.parametrize("style", [text.count, text.decimal, text.significant, text.percent])
 def test_an_undefined_value_is_never_zero(style):
-    assert numbers.with_interval(math.nan, math.nan, math.nan, style) == "–"
+    assert with_interval(math.nan, math.nan, math.nan, style) == "–"

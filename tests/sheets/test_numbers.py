@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rarefit.encoding import Levels
-from rarefit.encoding.numbers import parse_numbers
+from rarefit.sheets.levels import Levels
+from rarefit.sheets.numbers import parse_numbers
 
 
 def parse(cells, decimal=None):

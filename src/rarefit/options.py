@@ -1,0 +1,248 @@
+"""Every option, declared once. The command line is built from these fields, and Python takes them by name."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from rarefit.notes import RarefitError
+
+Meaning = Literal["unknown", "positive", "negative"]
+Texts = tuple[str, ...]
+
+COLUMNS, READING, IMAGES = "Columns", "Reading the sheet", "Images and embeddings"
+MODEL, VALIDATION, RUNNING = "The model", "Validation", "Running"
+
+# The commands that learn features, that read labels, that read a sheet, and that turn images into vectors.
+_LEARN = "audit train"
+_LABELLED = f"{_LEARN} evaluate"
+_READ = f"{_LABELLED} predict explain"
+_JOIN = "train evaluate predict explain"
+_EMBED = f"{_JOIN} embed"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """How an option is shown and read. A default of () marks one that can be repeated."""
+
+    panel: str
+    metavar: str
+    help: str
+    commands: list[str]
+    read: Callable[[Any], Any]
+    names_file: bool
+
+
+def _option(
+    panel: str,
+    metavar: str,
+    help: str,
+    commands: str,
+    default: Any = None,
+    read: Callable[[Any], Any] = str,
+    names_file: bool = False,
+) -> Any:
+    declaration = Declaration(panel, metavar, help, commands.split(), read, names_file)
+    return field(default=default, metadata={"declaration": declaration})
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"it should be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}")
+        return str(value)
+
+    return read
+
+
+def _whole(value: Any) -> int:
+    if not str(value).isdecimal() or int(value) >= 2**32:
+        raise ValueError(f"it should be a whole number from 0 to {2**32 - 1:,}")
+    return int(value)
+
+
+def _count_or_column(value: Any) -> int | str:
+    return int(value) if str(value).removeprefix("-").isdecimal() else str(value)
+
+
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("it should be True or False")
+    return bool(value)
+
+
+def _assignment(value: Any) -> str:
+    if "=" not in str(value):
+        raise ValueError("write it as COLUMN=LEVEL")
+    return str(value)
+
+
+def _as_given(value: Any) -> Any:
+    return value
+
+
+_meaning = _one_of("unknown", "positive", "negative")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Columns are names, globs or ranges `FIRST..LAST`. `given` names the options that the user set."""
+
+    # fmt: off
+    labels: Texts = _option(
+        COLUMNS, "COL", "The outcome. Repeat it, or give a glob or a range FIRST..LAST.",
+        f"{_LABELLED} explain", ())
+    features: Texts = _option(
+        COLUMNS, "COL", "The columns to learn from. Default: all that have no other role; with images, none.",
+        _LEARN, ())
+    ignore: Texts = _option(COLUMNS, "COL", "Columns that are not features.", _LABELLED, ())
+    categorical: Texts = _option(COLUMNS, "COL", "Columns whose numbers are category codes.", _LEARN, ())
+    positive: Texts = _option(
+        COLUMNS, "VALUE", "The positive class. It also makes a multiclass column binary.", _LABELLED, ())
+    class_order: Texts = _option(COLUMNS, "A,B,C", "The classes, from lowest to highest.", _LABELLED, ())
+    group: str | None = _option(
+        COLUMNS, "COL", "The patient. Default: found by its name. 'none' turns it off.", _LABELLED)
+    group_pattern: str | None = _option(
+        COLUMNS, "REGEX", "Take the patient from a path, such as 'patient[0-9]+'.", _LABELLED)
+    id: str | None = _option(COLUMNS, "COL", "The key by which a row joins its image or vector.", _READ)
+    scores: str | None = _option(COLUMNS, "PATTERN", "The score columns, such as '{label}_pred'.", "evaluate")
+
+    sheet: str | None = _option(READING, "NAME", "The worksheet of an Excel file.", _READ)
+    no_header: bool | None = _option(
+        READING, "", "The columns are column_1, column_2, ... Default for a saved model: as in training.",
+        _READ, read=_switch)
+    long: bool = _option(READING, "", "The sheet has one row for each finding.", _LABELLED, False, _switch)
+    uncertain: Meaning | None = _option(
+        READING, "NAME", "What -1 means among 1 and 0: unknown (default), positive, negative.",
+        _LABELLED, read=_meaning)
+    blank: Meaning | None = _option(
+        READING, "NAME", "What a blank label means: unknown (default), positive, negative.",
+        _LABELLED, read=_meaning)
+
+    images: str | None = _option(IMAGES, "DIR", "The folder of the rows' images.", _JOIN, names_file=True)
+    embeddings: str | None = _option(
+        IMAGES, "FILE", "A Parquet file of vectors, as written by embed.", _JOIN, names_file=True)
+    backbone: str | None = _option(
+        IMAGES, "NAME", "A hub name or a folder. Default: facebook/dinov2-small.", _EMBED, names_file=True)
+    skip_bad_images: bool = _option(
+        IMAGES, "", "Go on without missing or unreadable images.", _EMBED, False, _switch)
+
+    penalty: str = _option(
+        MODEL, "NAME", "ridge (default), lasso or elastic-net, all tuned; none or firth, for odds ratios "
+        "with intervals.", "train", "ridge", _one_of("ridge", "lasso", "elastic-net", "none", "firth"))
+    weights: str = _option(
+        MODEL, "NAME", "Class weights: none, balanced, or auto (default): balanced only where it wins.",
+        "train", "auto", _one_of("auto", "none", "balanced"))
+    splines: str = _option(
+        MODEL, "NAME", "Curved effects: on, off, or auto (default): only where they win.",
+        "train", "auto", _one_of("auto", "on", "off"))
+    reference: Texts = _option(
+        MODEL, "COL=LEVEL", "The level that a category's odds ratios compare with.", "train", (), _assignment)
+    threshold: str = _option(
+        MODEL, "RULE", "prevalence (default), a number, youden, f1, sensitivity=0.9, specificity=0.9 or "
+        "cost=9.", "train evaluate", "prevalence")
+    prevalence: Texts = _option(
+        MODEL, "P", "Restate risks for a population with this prevalence; also LABEL=P.",
+        "train evaluate predict", ())
+    strategy: Any = _option(
+        MODEL, "NAME", "Multiclass: auto (default), softmax, ovr, ovo, ordinal, exhaustive, dense, sparse "
+        "or a CSV file.", "train", "auto", _as_given, names_file=True)
+    decode: str = _option(
+        MODEL, "NAME", "Multiclass: probability (default), vote, accuracy, minkowski or loss.",
+        "train", "probability", _one_of("probability", "vote", "accuracy", "minkowski", "loss"))
+
+    model: Any = _option(
+        VALIDATION, "MODEL", "A run folder or model.json to score the rows with.",
+        "evaluate", read=_as_given, names_file=True)
+    test: tuple[Any, ...] = _option(
+        VALIDATION, "SHEET", "A test set. Its patients leave the training set.",
+        _LEARN, (), _as_given, names_file=True)
+    split: str | None = _option(VALIDATION, "COL", "A column that says train, valid or test.", _LABELLED)
+    folds: int | str = _option(
+        VALIDATION, "N|COL", "Default: 5. A column leaves out one site at a time.",
+        "train", 5, _count_or_column)
+    compare: bool = _option(
+        VALIDATION, "", "Also validate each weighting or strategy.", "train", False, _switch)
+    subgroup: Texts = _option(
+        VALIDATION, "COL", "Give metrics for each value of this column.", "train evaluate", ())
+
+    out: str | None = _option(
+        RUNNING, "PATH", "Where to write. Without it, a run goes to a new folder under runs/.",
+        f"{_READ} embed demo")
+    force: bool = _option(
+        RUNNING, "", "Replace earlier output, and nothing else.", f"{_READ} embed demo", False, _switch)
+    seed: int = _option(
+        RUNNING, "N", "Default: 0. The same seed gives the same files.", "train evaluate", 0, _whole)
+    device: str = _option(RUNNING, "NAME", "auto (default), cpu or cuda.", _EMBED, "auto")
+    scheduler: str | None = _option(
+        RUNNING, "ADDRESS", "Spread the work over this Dask cluster.", "train embed")
+    # fmt: on
+
+    given: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, command: str, **keywords: Any) -> Self:
+        """The checked options of one command. None stands for an option's default."""
+        own = [name for name, declared in DECLARED.items() if command in declared.commands]
+        given = {name: value for name, value in keywords.items() if value is not None}
+        for name in given.keys() - own:
+            if name in DECLARED:
+                takers = " and ".join(DECLARED[name].commands)
+                raise RarefitError(f"{name!r} is an option of {takers}, not of {command}. Leave it out.")
+            nearest = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, own, n=1))
+            raise RarefitError(f"There is no option {name!r}.{nearest}")
+        return cls(**{name: _read(name, value) for name, value in given.items()}, given=frozenset(given))
+
+    def but(self, **changes: Any) -> Self:
+        """With values that rarefit worked out, and which do not count as given."""
+        return replace(self, **changes)
+
+    def refuse(self, name: str, cause: str) -> None:
+        """An option that would have no effect is an error, unless it is at its default."""
+        value, default = getattr(self, name), DEFAULTS[name]
+        if type(value) is not type(default) or value != default:
+            raise RarefitError(f"{flag(name)} {cause}. Leave {flag(name)} out.")
+
+    def recorded(self, names: Iterable[str]) -> dict[str, Any]:
+        """Some options as JSON values. Where the work ran and was written is no part of the result."""
+        wanted = set(names) - {"out", "force", "scheduler"}
+        kept = [name for name in DECLARED if name in wanted]
+        return {name: _plain(getattr(self, name), DECLARED[name].names_file) for name in kept}
+
+
+DECLARED: dict[str, Declaration] = {f.name: f.metadata["declaration"] for f in fields(Options) if f.metadata}
+DEFAULTS: dict[str, Any] = {f.name: f.default for f in fields(Options)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def file_name(source: object) -> str:
+    """A file's name without its folders, which can name a person or a ward; else the kind of object."""
+    return Path(source).resolve().name if isinstance(source, str | Path) else type(source).__name__
+
+
+def _read(name: str, value: Any) -> Any:
+    read = DECLARED[name].read
+    try:
+        return tuple(map(read, _repeated(value))) if DEFAULTS[name] == () else read(value)
+    except ValueError as error:
+        raise RarefitError(f"{flag(name)} cannot be {value!r}: {error}.") from None
+
+
+def _repeated(value: Any) -> Iterable[Any]:
+    """A repeatable option's values. A dict stands for NAME=VALUE items, and a table for itself."""
+    if isinstance(value, dict):
+        return [f"{name}={each}" for name, each in value.items()]
+    single = isinstance(value, str | Mapping) or hasattr(value, "columns") or not isinstance(value, Iterable)
+    return [value] if single else value
+
+
+def _plain(value: Any, names_file: bool) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(each, names_file) for each in value]
+    if isinstance(value, str | int | None) and not (names_file and Path(str(value)).exists()):
+        return value
+    return file_name(value)
