@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from rarefit.text import percent, significant, with_interval
+from rarefit.text import count, decimal, percent, significant, with_interval
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,6 @@ def test_significant_digits(value, text):
     assert significant(value) == text
 
 
-@pytest.mark.parametrize("style", [text.count, text.decimal, text.significant, text.percent])
+@pytest.mark.parametrize("style", [count, decimal, significant, percent])
 def test_an_undefined_value_is_never_zero(style):
     assert with_interval(math.nan, math.nan, math.nan, style) == "–"
