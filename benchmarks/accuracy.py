@@ -15,8 +15,8 @@ from sklearn.metrics import roc_auc_score
 import rarefit
 from benchmarks.data import SHARED
 from benchmarks.harness import print_table
+from rarefit.commands.run import Run
 from rarefit.sheets import read_sheet
-from rarefit.workflow.run import Run
 
 AFTER_ADMISSION = ["ID", "LET_IS", "R_AB_*_n", "NA_R_*_n", "NOT_NA_*_n"]
 TABLES = {
@@ -36,7 +36,9 @@ def auroc(run: Run) -> float:
 def boosted_auroc(run: Run, path: Path, header: bool) -> float:
     sheet = read_sheet(path, header=header)
     used = run.predictions["fold"].notna().to_numpy()
-    X = pd.DataFrame({column.name: as_read(column, sheet) for column in run.model.encoder.columns})[used]
+    X = pd.DataFrame(
+        {column.name: as_read(column, sheet) for column in run.model.blocks if column.group == "columns"}
+    )[used]
     fold, targets = run.predictions["fold"][used].to_numpy(int), run.model.labels.read(sheet)[0][used]
     return float(np.mean([within_folds(X, y, fold) for y in targets.T]))
 

@@ -17,8 +17,7 @@ import pandas as pd
 import rarefit
 from benchmarks.harness import print_table
 from rarefit.losses import sigmoid
-from rarefit.metrics.cohort import Cohort
-from rarefit.metrics.intervals import Z
+from rarefit.metrics.intervals import Cohort, Z
 from rarefit.metrics.ranking import Ranking
 from rarefit.metrics.scoring import ScoredLabel
 
@@ -106,12 +105,16 @@ class Trial:
 
 
 def through_validation(study: Study, rng: np.random.Generator) -> Trial:
-    from rarefit.validation import Features, Search, assign_folds, validate_labels
+    from rarefit.features.matrices import Features
+    from rarefit.model import Labels
+    from rarefit.rows import Rows
+    from rarefit.validation import Candidates, Plan, Search, assign_folds, validate
 
     X, y, patient = study.draw(rng)
     Y = y[:, None].astype(float)
     fold = assign_folds(Y, patient, 5, 0)
-    fitted = validate_labels(Features(parts=[X]), Y, fold, patient, Search(), [lambda y, risk: y.mean()])
+    search = Search({"": Labels.of(["y"])}, Candidates(weighted=(False, True)))
+    fitted = validate(Features.of_matrix(X), Rows(Y, patient), Plan.of_folds(fold, nested=True), search)
     ranking = Ranking(y, fitted.held_out.risk[:, 0], Cohort.of(len(y), patient, fold))
     interval = ranking.auroc(ranking.widened_z(study.n_features))
     coef = fitted.model.coef[0]
@@ -131,7 +134,7 @@ def through_train(study: Study, rng: np.random.Generator) -> Trial:
     fold = run.predictions["fold"].to_numpy(int)
     ranking = Ranking(y, run.predictions["y_risk"].to_numpy(), Cohort.of(len(y), patient, fold))
     new = sheet(*study.draw(rng, 10_000))
-    risk = run.model.predict_with_notes(new)[0]["y_risk"].to_numpy()
+    risk = rarefit.predict(run.model, new)[0]["y_risk"].to_numpy()
     fresh = Ranking(new["y"].to_numpy() == 1, risk, Cohort.of(len(new)))
     return Trial(ranking, interval["low"], interval["high"], fresh.auroc(Z).value)
 

@@ -12,8 +12,9 @@ from sklearn import metrics as sk
 
 from benchmarks.harness import best_time, print_table
 from rarefit.losses import sigmoid
-from rarefit.metrics.cohort import DRAWS
-from rarefit.workflow.measuring import CrossValidation, Predictions, measure
+from rarefit.metrics.intervals import DRAWS
+from rarefit.metrics.measure import CrossValidation, measure
+from rarefit.rows import Predictions, Rows
 
 LOOP_DRAWS = 100  # The loop is timed on this many draws, and its time scaled up to DRAWS.
 LOOPED = ("auroc", "average_precision", "brier", "log_loss", "sensitivity")
@@ -47,7 +48,7 @@ def bootstrap_rows() -> Iterator[list[object]]:
     """Ours is the whole of measuring one label: twelve metrics with intervals, and every curve."""
     for n_rows in (1_000, 10_000, 112_120):
         names, targets, predictions, patient = make_study(n_rows, 1)
-        ours, _ = best_time(partial(measure, names, targets, predictions, patient))
+        ours, _ = best_time(partial(measure, names, Rows(targets, patient), predictions))
         loop = partial(looped_draws, targets[:, 0] == 1, predictions.risk[:, 0], patient)
         one, five = (best_time(partial(loop, k), repeats=2)[0] * DRAWS / LOOP_DRAWS for k in (1, len(LOOPED)))
         yield [f"{n_rows:,}", ours, one, f"{one / ours:.0f}x", five, f"{five / ours:.0f}x"]
@@ -56,7 +57,9 @@ def bootstrap_rows() -> Iterator[list[object]]:
 def scale_rows() -> Iterator[list[object]]:
     for n_rows, n_labels in [(40_830, 1), (1_000, 45), (112_120, 14), (1_121_200, 14)]:
         names, targets, predictions, patient = make_study(n_rows, n_labels)
-        job = partial(measure, names, targets, predictions, patient, cv=CrossValidation(patient % 5, 30))
+        job = partial(
+            measure, names, Rows(targets, patient), predictions, cv=CrossValidation(patient % 5, 30)
+        )
         seconds, _ = best_time(job, repeats=3)
         tracemalloc.start()
         job()

@@ -14,7 +14,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from benchmarks.harness import best_time, print_table
 from rarefit import audit
 from rarefit.checks import check_study
-from rarefit.encoding import Encoder
+from rarefit.features import Features
+from rarefit.features.learning import learn_columns
 from rarefit.options import Options
 from rarefit.sheets import read_sheet, read_study
 
@@ -54,9 +55,9 @@ def plain_encoder() -> ColumnTransformer:
     return ColumnTransformer([("numbers", numbers, NUMBERS), ("levels", OneHotEncoder(), CATEGORIES)])
 
 
-def encode(path: Path) -> Encoder:
+def encode(path: Path) -> Features:
     study = check_study(read_study(path, Options.of("train", labels="y")))
-    return Encoder.fit(study.training.sheet, study.features)[0]
+    return learn_columns(study.training.sheet, study.features)
 
 
 def cases(folder: Path) -> Iterator[tuple[str, Job, str, Job]]:
@@ -79,7 +80,7 @@ def cases(folder: Path) -> Iterator[tuple[str, Job, str, Job]]:
     for name, rows in (("one row", many[:1]), ("1,000,000 rows", many)):
         yield (
             f"Encode {name} of a DataFrame",
-            lambda rows=rows: ours.transform(read_sheet(rows)),
+            lambda rows=rows: Features.read(ours.blocks, read_sheet(rows)).parts,
             "ColumnTransformer",
             lambda rows=rows: theirs.transform(rows),
         )

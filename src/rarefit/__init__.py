@@ -6,35 +6,24 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rarefit.estimators import CodeClassifier, GroupedStratifiedKFold, LogisticClassifier
-    from rarefit.notes import RarefitError
-    from rarefit.workflow.auditing import audit
-    from rarefit.workflow.evaluation import evaluate
-    from rarefit.workflow.model import load
-    from rarefit.workflow.training import train
-
-__all__ = [
-    "CodeClassifier",
-    "GroupedStratifiedKFold",
-    "LogisticClassifier",
-    "RarefitError",
-    "audit",
-    "evaluate",
-    "load",
-    "train",
-]
+    from rarefit.commands.audit import audit as audit
+    from rarefit.commands.embed import embed as embed
+    from rarefit.commands.evaluate import evaluate as evaluate
+    from rarefit.commands.load import load as load
+    from rarefit.commands.predict import predict as predict
+    from rarefit.commands.train import train as train
+    from rarefit.estimators import CodeClassifier as CodeClassifier
+    from rarefit.estimators import GroupedStratifiedKFold as GroupedStratifiedKFold
+    from rarefit.estimators import LogisticClassifier as LogisticClassifier
+    from rarefit.notes import RarefitError as RarefitError
 
 # Resolved on first use, so that importing the package loads no numerical library.
 _HOMES = {
-    "CodeClassifier": "estimators",
-    "GroupedStratifiedKFold": "estimators",
-    "LogisticClassifier": "estimators",
+    **{name: f"commands.{name}" for name in ("audit", "embed", "evaluate", "load", "predict", "train")},
+    **dict.fromkeys(("CodeClassifier", "GroupedStratifiedKFold", "LogisticClassifier"), "estimators"),
     "RarefitError": "notes",
-    "audit": "workflow.auditing",
-    "evaluate": "workflow.evaluation",
-    "load": "workflow.model",
-    "train": "workflow.training",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

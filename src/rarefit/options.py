@@ -194,6 +194,11 @@ class Options:
             raise RarefitError(f"There is no option {name!r}.{nearest}")
         return cls(**{name: _read(name, value) for name, value in given.items()}, given=frozenset(given))
 
+    @property
+    def penalised(self) -> bool:
+        """Without a tuned penalty the model is the one the user wrote down, and "auto" adds nothing to it."""
+        return self.penalty not in ("none", "firth")
+
     def but(self, **changes: Any) -> Self:
         """With values that rarefit worked out, and which do not count as given."""
         return replace(self, **changes)

@@ -4,7 +4,7 @@ import pytest
 
 from rarefit.checks import check_sample_size, check_study
 from rarefit.checks.sample_size import patients_needed
-from rarefit.encoding import Encoder
+from rarefit.features.learning import learn_columns
 from rarefit.options import Options
 from rarefit.sheets import read_study
 
@@ -35,8 +35,8 @@ def warnings(notes):
 @pytest.mark.parametrize("ignore", [(), "marker"])
 def test_a_clean_sheet_raises_no_alarm(seed, ignore):
     study = checked(clean_frame(seed), [clean_frame(seed + 100)], ignore=ignore)
-    encoder, encoded = Encoder.fit(study.training.sheet, study.features)
-    assert warnings([*study.notes, *encoded.notes, *check_sample_size(study, len(encoder.terms))]) == []
+    features = learn_columns(study.training.sheet, study.features)
+    assert warnings([*study.notes, *features.notes, *check_sample_size(study, features.layout.width)]) == []
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_wide_noise_is_penalised_warned_about_and_scored_on_held_out_rows(shared
 def test_a_fit_too_wide_for_a_covariance_keeps_its_odds_ratios_and_says_why(clinic, monkeypatch):
     options = {"labels": "sick", "features": ["smoker", "ward"], "penalty": "none"}
     whole = rarefit.train(clinic, **options).effects
-    monkeypatch.setattr("rarefit.explain.summary.MOST_INFERRED", 2)
+    monkeypatch.setattr("rarefit.explain.explanation.MOST_INFERRED", 2)
     run = rarefit.train(clinic, **options)
     np.testing.assert_allclose(run.effects["coefficient"], whole["coefficient"], atol=1e-4)
     assert run.effects[INTERVAL].isna().all(axis=None)

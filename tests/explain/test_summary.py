@@ -6,6 +6,8 @@ import pytest
 from scipy.special import logit
 
 import rarefit
+from rarefit.features import Features
+from rarefit.sheets import read_sheet
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has not learned")
 
@@ -44,7 +46,7 @@ def test_a_curves_band_is_the_wald_interval_of_its_logit(clinic):
     curve = run.explanation.curves
 
     def design(rows):
-        return np.column_stack([np.ones(len(rows)), *run.model.inputs(run.model.read(rows)).parts])
+        return np.column_stack([np.ones(len(rows)), *Features.read(run.model.blocks, read_sheet(rows)).parts])
 
     risk = run.model.predict(known)["sick_risk"].to_numpy()
     X, grid = design(known), design(pd.DataFrame({"age": curve["value"]}))
@@ -71,7 +73,7 @@ def test_a_wide_sparse_table_is_explained_as_a_dense_one_would_be(penalty):
     table = pd.DataFrame({"dx": [f"d{c}" for c in code], "age": rng.normal(60, 10, 8000)})
     table["sick"] = (code % 2 + (table["age"] - 60) / 10 + rng.logistic(size=8000) > 0.5).astype(int)
     run = rarefit.train(table, labels="sick", penalty=penalty, weights="none", splines="off", folds=3)
-    assert not isinstance(run.model.inputs(run.model.read(table)).parts[0], np.ndarray)
+    assert not isinstance(Features.read(run.model.blocks, read_sheet(table)).parts[0], np.ndarray)
     importance = run.explanation.importance.set_index("column")["importance"]
     assert importance["dx"] == pytest.approx(logits(run, table.assign(age=60)).std())
     assert importance["age"] == pytest.approx(logits(run, table.assign(dx="d0")).std())

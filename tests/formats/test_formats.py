@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import rarefit
-from rarefit.workflow.model import FORMAT_VERSION
+from rarefit.model.file import FORMAT_VERSION
 
 SAVED = sorted(Path(__file__).parent.glob("*/*.json"))
 

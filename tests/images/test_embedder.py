@@ -11,9 +11,9 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
 from rarefit import RarefitError
+from rarefit.commands.embed import embed
 from rarefit.images import folder_sheet, open_source
 from rarefit.notes import silent
-from rarefit.workflow.embedding import embed
 
 
 def join_all(folder, progress=silent, **options):

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from rarefit import load, train
+from rarefit.commands.embed import embed
 from rarefit.losses import sigmoid
-from rarefit.workflow.embedding import embed
 
 
 def draw(path, seed, square=None, brightness=255):

@@ -7,13 +7,12 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from rarefit.metrics.calibration import fit_recalibration
-from rarefit.metrics.cohort import Cohort
 from rarefit.metrics.flags import FN, FP, TN, TP
-from rarefit.metrics.intervals import Z
+from rarefit.metrics.intervals import Cohort, Z
 from rarefit.metrics.risks import fit_level, fit_slope
 from rarefit.metrics.scoring import ScoredLabel
 from rarefit.metrics.thresholds import ThresholdRule
+from rarefit.solver.newton import fit_line
 
 each_label = pytest.mark.parametrize("name", ["Cardiomegaly", "Effusion", "Edema", "Mass"])
 
@@ -54,7 +53,7 @@ def test_calibration_line_and_its_model_errors(sheet, name, expected):
         logit(sheet[f"{name}_pred"].to_numpy()),
         expected["calibration"],
     )
-    assert fit_recalibration(y, logits) == close((line["intercept_of_slope_model"], line["slope"]))
+    assert tuple(map(float, fit_line(y, logits))) == close((line["intercept_of_slope_model"], line["slope"]))
     assert fit_level(y, logits).information ** -0.5 == close(line["intercept_se"])
     assert fit_slope(y, logits).information ** -0.5 == close(line["slope_se"])
 

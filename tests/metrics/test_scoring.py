@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import metrics as sk
 
-from rarefit.metrics.cohort import Cohort
-from rarefit.metrics.intervals import Z, average, difference
-from rarefit.metrics.prevalence import restate
+from rarefit.metrics.intervals import Cohort, Z, average, difference
+from rarefit.metrics.risks import restate
 from rarefit.metrics.scoring import ScoredLabel, are_probabilities
 
 PEERS = {

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rarefit.metrics.prevalence import restate, training_prevalence
+from rarefit.metrics.risks import restate
 from rarefit.metrics.thresholds import ThresholdRule, implied_cost
 from rarefit.notes import RarefitError
 
@@ -85,11 +85,6 @@ def test_thresholds_hold_in_the_population(rule, restated):
 def test_restating_follows_bayes_rule():
     # A likelihood ratio of 4, at prior odds of 1 and of 1 to 9.
     assert restate([0, 0.8, 1], 0.5, 0.1) == pytest.approx([0, 4 / 13, 1])
-
-
-def test_a_fold_assumes_the_prevalence_of_the_others():
-    y, fold = np.array([1, 1, 0, 1, 0, np.nan]), np.array([0, 0, 1, 1, 2, 2])
-    assert training_prevalence(y, fold) == pytest.approx([1 / 3, 1 / 3, 2 / 3, 2 / 3, 3 / 4, 3 / 4])
 
 
 def test_implied_cost():

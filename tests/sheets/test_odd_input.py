@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarefit.checks import check_sample_size, check_study, count_missing
-from rarefit.encoding import Encoder
+from rarefit.features import Features
+from rarefit.features.learning import learn_columns, learn_splines
 from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.sheets import read_sheet, read_study
@@ -82,15 +83,14 @@ def use(source, given_options, penalised=True, new=None):
         study = check_study(study)
         study.describe(), study.keys(study.cases), count_missing(study)
         study.require_trainable()
-        encoder, encoded = Encoder.fit(
-            study.training.sheet, study.features, penalised=penalised, splines=True
-        )
-        check_sample_size(study, len(encoder.terms))
-        assert np.isfinite(encoded.matrix).all()
-        stored = Encoder.model_validate_json(encoder.model_dump_json())
-        np.testing.assert_array_equal(stored.transform(study.training.sheet).matrix, encoded.matrix)
+        features = learn_columns(study.training.sheet, study.features, penalised)
+        features = features.adding(learn_splines(features))
+        check_sample_size(study, features.layout.width)
+        assert all(np.isfinite(part).all() for part in features.parts)
+        stored = [type(block).model_validate_json(block.model_dump_json()) for block in features.blocks]
+        np.testing.assert_equal(Features.read(stored, study.training.sheet).parts, features.parts)
         if new is not None:
-            assert not np.isnan(stored.transform(read_sheet(new)).matrix).any()
+            assert not any(np.isnan(part).any() for part in Features.read(stored, read_sheet(new)).parts)
 
 
 def as_csv(rows, delimiter=","):

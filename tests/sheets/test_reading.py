@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from rarefit.encoding import Encoder
+from rarefit.features.learning import learn_columns
 from rarefit.notes import RarefitError
 from rarefit.sheets import limits, read_sheet
 
@@ -124,17 +124,15 @@ def test_total_can_be_a_level(tmp_path, text):
 
 
 def test_a_number_in_a_workbook_ignores_the_decimal_mark_of_training(tmp_path):
-    encoder, _ = Encoder.fit(read_sheet(write(tmp_path, CONTINENTAL)), {"dose": "number"})
+    (dose,) = learn_columns(read_sheet(write(tmp_path, CONTINENTAL)), {"dose": "number"}).blocks
     pd.DataFrame({"dose": [1.234]}).to_excel(tmp_path / "one.xlsx", index=False)
-    assert encoder.columns[0].read(read_sheet(tmp_path / "one.xlsx")["dose"]).tolist() == [1.234]
+    assert dose.read(read_sheet(tmp_path / "one.xlsx")["dose"])[0].tolist() == [1.234]
 
 
 @pytest.mark.parametrize("trained, new", [("1,5;0\n2,5;1", "1.234"), ("1.5;0\n2.5;1", "1,234")])
 def test_one_row_that_shows_no_decimal_mark_is_read_within_the_training_range(tmp_path, trained, new):
-    encoder, _ = Encoder.fit(read_sheet(write(tmp_path, f"dose;y\n{trained}\n")), {"dose": "number"})
-    assert encoder.columns[0].read(read_sheet(write(tmp_path, f"id;dose\n7;{new}\n"))["dose"]).tolist() == [
-        1.234
-    ]
+    (dose,) = learn_columns(read_sheet(write(tmp_path, f"dose;y\n{trained}\n")), {"dose": "number"}).blocks
+    assert dose.read(read_sheet(write(tmp_path, f"id;dose\n7;{new}\n"))["dose"])[0].tolist() == [1.234]
 
 
 def test_codes_with_points_do_not_make_a_decimal_comma_thousands(tmp_path):

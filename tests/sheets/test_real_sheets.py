@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rarefit.checks import check_study, count_labels
-from rarefit.encoding import Encoder
+from rarefit.features.learning import learn_columns, learn_splines
 from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.sheets import read_sheet, read_study
@@ -65,9 +65,9 @@ def test_diabetes(read):
     assert (study.training.n_patients, study.training.targets.sum()) == (71_518, 11_357)
     assert {study.features[name] for name in ("diag_1", "admission_type_id", "A1Cresult")} == {"category"}
     assert subjects(study.notes, "leakage") == ["discharge_disposition_id"]
-    encoder, encoded = Encoder.fit(study.training.sheet, study.features)
-    assert encoded.matrix.format == "csr"
-    assert "A1Cresult=None" in [term.name for term in encoder.terms]
+    features = learn_columns(study.training.sheet, study.features)
+    assert features.parts[0].format == "csr"
+    assert "A1Cresult=None" in [term.name for term in features.layout.terms.values()]
 
 
 def test_the_cause_of_death_gives_a_complication_away(read):
@@ -79,10 +79,8 @@ def test_the_cause_of_death_gives_a_complication_away(read):
 @pytest.mark.parametrize("name", ["scales", "large_mean", "collinear", "constant_empty"])
 def test_awkward_columns_encode_like_the_baseline(read, name):
     baseline, awkward = (read(f"hard/{one}.csv", labels="y") for one in ("baseline", name))
-    expected, found = (
-        Encoder.fit(s.cases.sheet, s.features, penalised=False)[1] for s in (baseline, awkward)
-    )
-    np.testing.assert_allclose(found.matrix, expected.matrix, atol=1e-6)
+    expected, found = (learn_columns(s.cases.sheet, s.features, penalised=False) for s in (baseline, awkward))
+    np.testing.assert_allclose(found.parts[0], expected.parts[0], atol=1e-6)
 
 
 def test_censored_values_and_old_ages_are_numbers(shared):
@@ -95,5 +93,5 @@ def test_censored_values_and_old_ages_are_numbers(shared):
 def test_knots_are_those_of_rms(read, reference):
     knots = reference["gusto"]["splines"]["knots"]
     study = read(CLINICAL + "gusto.csv", labels="day30", features=list(knots))
-    for column in Encoder.fit(study.training.sheet, study.features, splines=True)[0].columns:
+    for column in learn_splines(learn_columns(study.training.sheet, study.features)):
         np.testing.assert_allclose(column.knots, knots[column.name])

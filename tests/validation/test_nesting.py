@@ -1,18 +1,27 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from rarefit.features.learning import learn_columns, learn_splines
 from rarefit.losses import sigmoid
-from rarefit.validation import Features, Search, assign_folds, validate_classes, validate_labels
-from rarefit.validation.plan import Plan
+from rarefit.options import Options
+from rarefit.rows import Rows
+from rarefit.sheets import LabelScheme, read_sheet
+from rarefit.validation import Plan, Search, assign_folds, validate
 
 
-def prevalence(y, risk):
-    return y.mean()
-
-
-def lowest_positive(y, risk):
-    return risk[y == 1].min()
+def validated(X, targets, fold, patients=None, **given):
+    options, sheet = Options.of("train", **given), read_sheet(pd.DataFrame(X).add_prefix("x"))
+    features = learn_columns(sheet, dict.fromkeys(sheet, "number"))
+    if options.splines != "off" and options.penalised:
+        features = features.adding(learn_splines(features))
+    names = tuple(map(str, range(targets.shape[1] if targets.ndim == 2 else targets.max() + 1)))
+    scheme = LabelScheme(
+        layout="list" if targets.ndim == 2 else "classes", columns=["y"], names=names, values=names
+    )
+    search = Search.of(options, scheme).over(features, options)
+    return validate(features, Rows(targets, patients), Plan.of_folds(fold, nested=True), search)
 
 
 def test_five_folds_nest_in_sixteen_fits_and_none_sees_its_test_fold():
@@ -25,20 +34,19 @@ def test_five_folds_nest_in_sixteen_fits_and_none_sees_its_test_fold():
 
 
 @pytest.mark.parametrize(
-    "search", [Search(), Search("lasso"), Search(weights="balanced"), Search("none"), Search("firth")]
+    "options", [{}, {"weights": "balanced"}, *({"penalty": name} for name in ("lasso", "none", "firth"))]
 )
-def test_changing_one_folds_labels_changes_none_of_its_risks_or_thresholds(search):
+def test_changing_one_folds_labels_changes_none_of_its_risks_or_thresholds(options):
     rng = np.random.default_rng(0)
     X, fold = rng.normal(size=(600, 6)), np.arange(600) % 5
     Y = (X @ rng.normal(size=(6, 4)) + X[:, :1] ** 2 + rng.logistic(size=(600, 4)) > 2).astype(float)
     Y[:, 2], Y[:, 3] = np.arange(600) < 11, np.arange(600) < 2  # at the edges of tuning and of fitting
     changed = np.where(fold[:, None] == 1, rng.random(Y.shape) < 0.5, Y)
     before, after = (
-        validate_labels(Features([X], X**2), labels, fold, None, search, [lowest_positive] * 4).held_out
-        for labels in (Y, changed)
+        validated(X, labels, fold, threshold="sensitivity=0.9", **options).held_out for labels in (Y, changed)
     )
     assert after.risk[fold == 1] == pytest.approx(before.risk[fold == 1], abs=1e-7)
-    assert after.threshold[fold == 1] == pytest.approx(before.threshold[fold == 1], abs=1e-7, nan_ok=True)
+    assert np.array_equal(after.decision[fold == 1], before.decision[fold == 1], equal_nan=True)
     assert np.abs(after.risk - before.risk)[fold != 1].max() > 0.05
 
 
@@ -46,10 +54,7 @@ def test_changing_one_folds_classes_changes_none_of_its_risks():
     rng = np.random.default_rng(0)
     X, fold = rng.normal(size=(500, 4)), np.arange(500) % 5
     y = (X @ rng.normal(size=(4, 4)) + rng.gumbel(size=(500, 4)) + [1, 0, 0, -3]).argmax(axis=1)
-    before, after = (
-        validate_classes(Features([X]), classes, 4, fold, None, Search()).held_out.risk
-        for classes in (y, np.where(fold == 1, 3, y))
-    )
+    before, after = (validated(X, classes, fold).held_out.risk for classes in (y, np.where(fold == 1, 3, y)))
     assert after[fold == 1] == pytest.approx(before[fold == 1], abs=1e-7)
 
 
@@ -61,9 +66,7 @@ def test_near_duplicate_rows_of_a_patient_teach_nothing():
 
     def auroc(groups):
         fold = assign_folds(Y, groups, 5)
-        return roc_auc_score(
-            Y, validate_labels(Features([X]), Y, fold, groups, Search(), [prevalence]).held_out.risk
-        )
+        return roc_auc_score(Y, validated(X, Y, fold, groups, splines="off").held_out.risk)
 
     assert abs(auroc(patient) - 0.5) < 0.07 < 0.2 < auroc(None) - 0.5
 
@@ -79,20 +82,20 @@ def rare():
 
 def test_simpler_wins_ties_and_rare_labels_borrow_or_keep_their_base_rate(rare):
     X, Y, fold = rare
-    result = validate_labels(Features([X], X**2), Y, fold, None, Search(), [prevalence] * 4)
-    assert result.model.curved[:2].tolist() == [False, True]
-    assert not result.model.weighted.any()
-    assert result.model.tuning.tolist() == ["tuned", "tuned", "borrowed", "base rate"]
-    assert result.validated.tolist() == [True, True, True, False]
-    assert np.isnan(result.model.threshold).tolist() == [False, False, False, True]
+    result = validated(X, Y, fold)
+    assert [bool(one.blocks) for one in result.chosen[:2]] == [False, True]
+    assert not any(one.weighted for one in result.chosen)
+    assert result.tuning.tolist() == ["tuned", "tuned", "borrowed", "base rate"]
+    assert result.enough.tolist() == [True, True, True, False]
+    assert np.isnan(result.model.outcome.threshold).tolist() == [False, False, False, True]
 
 
 def test_recalibration_undoes_the_weights(rare):
     X, Y, fold = rare
-    result = validate_labels(Features([X]), Y[:, :1], fold, None, Search(weights="balanced"), [prevalence])
-    final = sigmoid(X @ result.model.coef.T + result.model.intercept)
+    result = validated(X, Y[:, :1], fold, weights="balanced", splines="off")
+    final = sigmoid((X - X.mean(axis=0)) / X.std(axis=0) @ result.model.coef.T + result.model.intercept)
     assert [final.mean(), result.held_out.risk.mean()] == pytest.approx([Y[:, 0].mean()] * 2, rel=0.05)
-    assert result.weighting.observed_over_expected[0, 1] < 0.25
+    assert result.weighting[1, 1, 0] < 0.25
 
 
 def test_weighted_classes_are_recalibrated_to_their_sizes():
@@ -100,7 +103,5 @@ def test_weighted_classes_are_recalibrated_to_their_sizes():
     X = rng.normal(size=(3000, 3))
     y = (X + rng.gumbel(size=X.shape) + [3, 1, 0]).argmax(axis=1)
     for strategy in ("softmax", "ovo"):
-        result = validate_classes(
-            Features([X]), y, 3, np.arange(3000) % 5, None, Search(weights="balanced"), strategy
-        )
+        result = validated(X, y, np.arange(3000) % 5, weights="balanced", strategy=strategy, splines="off")
         assert result.held_out.risk.sum(axis=0) == pytest.approx(np.bincount(y), rel=0.05)

@@ -14,7 +14,7 @@ import rarefit
 from rarefit.options import DECLARED, DEFAULTS, flag
 
 if TYPE_CHECKING:
-    from rarefit.workflow.run import Run
+    from rarefit.commands.run import Run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -74,7 +74,7 @@ def overview(
 @_command
 def demo(**options: Any) -> None:
     """Train on the breast-cancer data that come with scikit-learn."""
-    from rarefit.workflow.demo import demo
+    from rarefit.commands.demo import demo
 
     _run_into_folder("demo", demo, **options)
 
@@ -95,21 +95,10 @@ def train(data: SheetOrFolder, **options: Any) -> None:
 def predict(model: Model, data: SheetOrFolder, out: str, **options: Any) -> None:
     """Write risks and flags, or classes, for new rows or images."""
     from rarefit.cli.terminal import say, show_notes, watching
-    from rarefit.workflow.model import load, model_file
-    from rarefit.workflow.output import check_file, check_suffix, new_file
-    from rarefit.workflow.safe_csv import write_csv
 
-    force = options.pop("force", False)
-    check_suffix(out, ".csv")
-    check_file(out, force, inputs=[data, model_file(model), options.get("embeddings")])
-    trained = load(model).restated(options.pop("prevalence", None))
     with watching() as watch:
-        table, notes = trained.predict_with_notes(data, **options, progress=watch["progress"])
-    with new_file(out, force) as path:
-        write_csv(table, path)
+        table, notes = rarefit.predict(model, data, out=out, **options, **watch)
     show_notes(notes)
-    for line in trained.describe():
-        say(line)
     say(f"Wrote {len(table):,} rows to {out}")
 
 
@@ -123,10 +112,9 @@ def evaluate(data: Sheet, **options: Any) -> None:
 def embed(folder: Folder, out: str, **options: Any) -> None:
     """Turn each image into a vector, once, and write them as Parquet."""
     from rarefit.cli.terminal import say, show_notes, watching
-    from rarefit.workflow.embedding import embed
 
     with watching() as watch:
-        notes = embed(folder, out, **options, **watch)
+        notes = rarefit.embed(folder, out, **options, **watch)
     show_notes(notes)
     say(f"Wrote {out}")
 
@@ -134,14 +122,16 @@ def embed(folder: Folder, out: str, **options: Any) -> None:
 @_command
 def explain(model: Model, data: Explained, **options: Any) -> None:
     """Split each row's risk among its columns, or draw heat maps over images."""
-    _run_into_folder("explain", lambda say, **given: rarefit.load(model).explain(data, **given), **options)
+    from rarefit.commands.explain import explain
+
+    _run_into_folder("explain", explain, model, data, **options)
 
 
 def _run_into_folder(name: str, command: Callable[..., "Run"], *arguments: Any, **options: Any) -> None:
     from rarefit.cli.results import show_results
     from rarefit.cli.terminal import say, show_findings, watching
+    from rarefit.commands.output import check_folder, default_folder
     from rarefit.sheets.kinds import LEFT_OUT
-    from rarefit.workflow.output import check_folder, default_folder
 
     out = Path(options.pop("out", None) or default_folder(name))
     force = options.pop("force", False)

@@ -9,20 +9,14 @@ from rich.table import Column, Table
 
 from rarefit.cli.terminal import console, say
 from rarefit.cli.text import printable
-from rarefit.workflow.measuring import Measured
-from rarefit.workflow.run import Run
+from rarefit.commands.run import Run
+from rarefit.metrics.measure import Measured
+from rarefit.metrics.names import METRICS
 
 _TITLES = {"cv": "Cross-validated results (95% intervals)", "test": "Test results (95% intervals)"}
-_METRICS = {"average_precision": "AP", "observed_over_expected": "O/E", "sensitivity": "Sens", "ppv": "PPV"}
-_LEGEND = "AP: average precision. O/E: observed/expected, ideally 1. Sens: sensitivity."
+_HEADLINE = ("auroc", "average_precision", "observed_over_expected", "sensitivity", "ppv")
+_COMPARED = ("learners", "error", "auroc", "log_loss", "seconds")
 _MANY_EFFECTS = 40
-_COMPARED = {
-    "learners": "Learners",
-    "error": "Error",
-    "auroc": "AUROC",
-    "log_loss": "Log loss",
-    "seconds": "Seconds",
-}
 
 
 def show_results(run: Run) -> None:
@@ -39,7 +33,8 @@ def show_results(run: Run) -> None:
         if len(measured.subgroups):
             _show_subgroups(measured.subgroups)
     for measured in list(run.measured.values())[:1]:
-        say(_LEGEND, "dim")
+        shortened = (METRICS[name] for name in _HEADLINE if METRICS[name].short)
+        say(" ".join(f"{metric.short}: {metric.name.lower()}." for metric in shortened), "dim")
         if measured.confusion is None:
             _show_thresholds(measured.counts)
     say("")
@@ -73,13 +68,13 @@ def _show_metrics(title: str, measured: Measured) -> None:
         [label, _number(positives.get(label, math.nan), ",.0f"), *_headline(table)]
         for label, table in measured.metrics.groupby("label", sort=False)
     )
-    _show(title, ["Label", "Positive", "AUROC", *_METRICS.values()], rows)
+    _show(title, ["Label", "Positive", *_headings(_HEADLINE)], rows)
 
 
 def _show_accuracy(table: pd.DataFrame) -> None:
     metrics = _by_metric(table[table["label"] == "macro"])
     names = ("accuracy", "balanced_accuracy", "log_loss")
-    say(", ".join(f"{name.replace('_', ' ')} {_interval(metrics, name)}" for name in names).capitalize())
+    say(", ".join(f"{METRICS[name].name} {_interval(metrics, name)}" for name in names).capitalize())
 
 
 def _show_comparison(comparison: pd.DataFrame) -> None:
@@ -90,12 +85,12 @@ def _show_comparison(comparison: pd.DataFrame) -> None:
         for variant, table in overall.groupby("variant", sort=False)
         if " minus " not in variant
     )
-    _show("On the same folds", ["Variant", *(_COMPARED[name] for name in shown)], rows)
+    _show("On the same folds", ["Variant", *_headings(shown)], rows)
 
 
 def _show_subgroups(subgroups: pd.DataFrame) -> None:
     rows = ([name, *_headline(table)] for name, table in _overall(subgroups).groupby("subgroup", sort=False))
-    _show("By subgroup", ["Subgroup", "AUROC", *_METRICS.values()], rows)
+    _show("By subgroup", ["Subgroup", *_headings(_HEADLINE)], rows)
 
 
 def _show_thresholds(counts: pd.DataFrame) -> None:
@@ -130,6 +125,10 @@ def _show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     console.print(table)
 
 
+def _headings(metrics: Iterable[str]) -> list[str]:
+    return [METRICS[name].heading for name in metrics]
+
+
 def _overall(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["label"] == "macro"] if table["label"].nunique() > 1 else table
 
@@ -138,7 +137,7 @@ def _headline(table: pd.DataFrame) -> list[str]:
     metrics = _by_metric(table)
     return [
         _interval(metrics, "auroc"),
-        *(_number(metrics["value"].get(name, math.nan)) for name in _METRICS),
+        *(_number(metrics["value"].get(name, math.nan)) for name in _HEADLINE[1:]),
     ]
 
 

@@ -16,13 +16,16 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from rarefit.codes import NAMES, check_code, make_code
 from rarefit.estimators import inputs
 from rarefit.estimators.learners import fit_learners, learner_logits
-from rarefit.estimators.logistic import SHARED_CONSTRAINTS, LogisticClassifier, penalty_of, weighing
+from rarefit.estimators.logistic import SHARED_CONSTRAINTS, LogisticClassifier, penalty_of
+from rarefit.features import Features
+from rarefit.model import Classes
+from rarefit.model.decoding import DECODERS, check_decoder, class_precedence
 from rarefit.notes import RarefitError
-from rarefit.solver import Targets, open_design
-from rarefit.validation.calibration import Evidence, calibrate_classes
-from rarefit.validation.decoding import DECODERS, Decoder, class_precedence, in_row_blocks
+from rarefit.rows import Rows, in_row_blocks
+from rarefit.solver import Targets
+from rarefit.validation import Candidates, Search, validate
 from rarefit.validation.plan import Plan
-from rarefit.validation.tuning import fit_rounds
+from rarefit.validation.trial import calibrate_classes
 
 
 class CodeClassifier(ClassifierMixin, BaseEstimator):
@@ -98,37 +101,53 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, classes = inputs.class_column(y)
         check_consistent_length(X, classes)
         self.code_ = self._code(y)
-        decoder = Decoder(self.code_, class_precedence(classes, len(self.classes_)), self.decode, self.p)
-        weight = inputs.sample_weights(sample_weight, len(classes))
+        check_decoder(self.decode, self.code_)
+        precedence = class_precedence(classes, len(self.classes_))
+        outcome = Classes.of(
+            self.classes_, matrix=self.code_, precedence=precedence, decode=self.decode, p=self.p
+        )
+        rows = Rows(
+            classes,
+            inputs.encode_groups(groups, len(classes)),
+            inputs.sample_weights(sample_weight, len(classes)),
+        )
         judged = self.calibrate or self.decode == "accuracy"
         tuned = batched is not None and not penalty_of(batched).fixed
         plan = inputs.inner_plan(self, X, y, classes, groups, needed=judged or tuned)
-        class_weight = inputs.weights_by_class(self.class_weight, self.classes_)
-        targets = plan.class_targets(classes, len(self.classes_), self.code_, weight, class_weight)
-
-        def learn_decoder(held_out: Any) -> Decoder:
-            if not judged:
-                return decoder
-            evidence = Evidence.gather(decoder, held_out, classes, plan, 0, targets.row_weights(0))
-            temperature = calibrate_classes(evidence)[0] if self.calibrate else 1.0
-            return replace(decoder, temperature=temperature, accuracy=evidence.accuracy)
-
+        search = Search(
+            {"": outcome},
+            Candidates(weighted=[True]),
+            class_weight=inputs.weights_by_class(self.class_weight, self.classes_),
+            calibration="temperature" if self.calibrate else "none",
+            device=device,
+        )
         if batched:
-            weigh = weighing(inputs.weights_by_class(batched.class_weight, np.arange(2)))
-            with open_design([X], targets, batched.standardize, device) as design:
-                fits = fit_rounds(design, plan, penalty_of(batched), weigh, keep_inner=judged)
-                self._decoder = learn_decoder(partial(fits.held_out, 0))
-            (self.coef_, self.intercept_), self.C_ = fits.final(), float(fits.C[-1, 0])
-            inputs.warn_unconverged(fits.converged[-1], fits.C[-1], "learners")
+            self._outcome = self._fit_batch(batched, X, rows, plan, search)
         else:
-            fit = partial(self._fit_learners, X, targets, classes, inputs.encode_groups(groups, len(classes)))
-            self.estimators_ = fit(0)
-            self._decoder = learn_decoder(_held_out_by(fit, X, plan))
-        self.temperature_ = self._decoder.temperature
+            targets = plan.class_targets(
+                classes, len(self.classes_), self.code_, rows.weights, search.class_weight
+            )
+            fit = partial(self._fit_learners, X, targets, classes, rows.patients)
+            self.estimators_, self._outcome = fit(0), outcome
+            if judged:
+                weighted, held_out = replace(rows, weights=targets.row_weights(0)), _held_out_by(fit, X, plan)
+                self._outcome = calibrate_classes(outcome, held_out, weighted, plan, 0, search.calibration)[2]
+        self.temperature_ = float(1 / self._outcome.slope[0])
         return self
 
+    def _fit_batch(self, learner: LogisticClassifier, X: Any, rows: Rows, plan: Plan, search: Search) -> Any:
+        sides = inputs.weights_by_class(learner.class_weight, np.arange(2))
+        search = replace(
+            search, penalty=penalty_of(learner), learner_weight=sides, standardize=learner.standardize
+        )
+        fitted = validate(Features.of_matrix(X), rows, plan, search)
+        self.coef_, self.intercept_, self.C_ = fitted.model.coef, fitted.model.intercept, float(fitted.C[0])
+        inputs.warn_unconverged(fitted.converged, fitted.C, "learners")
+        return fitted.model.outcome
+
     def predict_log_proba(self, X: Any) -> NDArray:
-        return np.concatenate([self._decoder.log_probabilities(logits) for logits in self._logits(X)])
+        scores = np.concatenate([self._outcome.scores(logits) for logits in self._logits(X)])
+        return self._outcome.log_risks(scores)
 
     def predict_proba(self, X: Any) -> NDArray:
         return np.exp(self.predict_log_proba(X))
@@ -139,7 +158,7 @@ class CodeClassifier(ClassifierMixin, BaseEstimator):
         return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
     def predict(self, X: Any) -> NDArray:
-        index = np.concatenate([self._decoder.decide(logits) for logits in self._logits(X)])
+        index = np.concatenate([self._outcome.predict(logits).decision for logits in self._logits(X)])
         return self.classes_[index]
 
     def _logits(self, X: Any) -> Iterator[NDArray]:

@@ -1,7 +1,5 @@
 """Logistic regression for one label, many labels or many classes."""
 
-from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -13,12 +11,13 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from rarefit.estimators import inputs
+from rarefit.features import Features
 from rarefit.losses import log_softmax, sigmoid
+from rarefit.model import Classes, Labels
 from rarefit.notes import RarefitError
-from rarefit.solver import Design, Problems, open_design
-from rarefit.validation.calibration import Evidence, calibrate_classes, recalibrate
-from rarefit.validation.decoding import Decoder
-from rarefit.validation.tuning import FEWEST_CASES_TO_TUNE, Fits, Penalty, Weigh, fit_rounds, unweighted
+from rarefit.rows import Rows
+from rarefit.validation import Candidates, Search, validate
+from rarefit.validation.tuning import Penalty
 
 SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     "class_weight": [None, dict, StrOptions({"balanced"})],
@@ -110,25 +109,25 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
             self.class_weight, np.arange(2) if self._multilabel else self.classes_
         )
 
-        weigh: Weigh = unweighted
-        tunable = None
-        if self._softmax:
-            targets = plan.class_targets(strata, len(self.classes_), None, weight, class_weight)
-        else:
-            Y = strata.reshape(len(strata), -1)
-            targets, weigh = plan.label_targets(Y, weight), weighing(class_weight)
-            if not penalty.fixed:
-                cases = plan.count_cases(Y, inputs.encode_groups(groups, len(Y)), weight)
-                tunable = cases >= (FEWEST_CASES_TO_TUNE if penalty.Cs is None else 2)
-        with open_design([X], targets, self.standardize, device) as design:
-            fits = fit_rounds(design, plan, penalty, weigh, tunable, keep_inner=self.calibrate)
-            coef, intercept = fits.final()
-            if self.calibrate:
-                shift, slope = self._recalibration(fits, strata, weight)
-                coef, intercept = coef * slope[:, None], intercept * slope + shift
-        self.coef_, self.intercept_ = coef.astype(design.dtype), intercept.astype(design.dtype)
-        self.C_ = fits.C[-1]
-        inputs.warn_unconverged(fits.converged[-1], self.C_, "labels")
+        outcome = Classes.of(self.classes_) if self._softmax else Labels.of(range(strata[0].size))
+        targets = strata if self._softmax else strata.reshape(len(strata), -1)
+        search = Search(
+            {"": outcome},
+            Candidates(weighted=[class_weight is not None]),
+            penalty=penalty,
+            class_weight=class_weight,
+            calibration="full" if self.calibrate else "none",
+            standardize=self.standardize,
+            device=device,
+        )
+        rows = Rows(targets, inputs.encode_groups(groups, len(targets)), weight)
+        fitted, dtype = (
+            validate(Features.of_matrix(X), rows, plan, search),
+            X.dtype if X.dtype == np.float32 else float,
+        )
+        self.coef_, self.intercept_ = fitted.model.coef.astype(dtype), fitted.model.intercept.astype(dtype)
+        self.C_ = fitted.C
+        inputs.warn_unconverged(fitted.converged, self.C_, "labels")
         return self
 
     def decision_function(self, X: Any) -> NDArray:
@@ -168,30 +167,6 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
     def _softmax(self) -> bool:
         return not self._multilabel and len(self.classes_) > 2
 
-    def _recalibration(self, fits: Fits, strata: NDArray, weight: NDArray | None) -> tuple[NDArray, NDArray]:
-        """Each row of `coef_`'s shift and slope."""
-        weights = np.ones(len(strata)) if weight is None else weight
-        if self._softmax:
-            sizes = np.bincount(strata, weights) + 1e-12
-            evidence = Evidence.gather(
-                Decoder(None, sizes), partial(fits.held_out, 0), strata, fits.plan, 0, weight
-            )
-            # The offsets are expected to undo what the class weights did to the classes' sizes.
-            undone = (
-                np.log(sizes / (fits.design.sides(Problems.grid(fits.plan.train, 1))[0] + 1e-12))
-                if self.class_weight
-                else None
-            )
-            temperature, offset = calibrate_classes(evidence, undone)
-            return offset, np.full(len(offset), 1 / temperature)
-        rows, logits = fits.held_out(0)
-        lines = [
-            recalibrate(y[y >= 0], logit[y >= 0], weights[rows][y >= 0])
-            for y, logit in zip(strata[rows].reshape(len(rows), -1).T, logits.T, strict=True)
-        ]
-        shift, slope = np.transpose(lines)
-        return shift, slope
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -207,17 +182,3 @@ def penalty_of(learner: LogisticClassifier) -> Penalty:
     if not Cs.size or not (Cs > 0).all():
         raise RarefitError(f"C must hold positive numbers, not {learner.C!r}.")
     return Penalty(Cs, learner.l1_ratio)
-
-
-def weighing(class_weight: NDArray | str | None) -> Weigh:
-    """How a binary learner's class weights, as (negative, positive) or "balanced", reach its problems."""
-    if class_weight is None:
-        return unweighted
-    if isinstance(class_weight, str):
-        return Design.balanced
-    w_neg, w_pos = class_weight
-
-    def weigh(design: Design, problems: Problems) -> Problems:
-        return replace(problems, w_pos=problems.w_pos * w_pos, w_neg=problems.w_neg * w_neg)
-
-    return weigh

@@ -1,0 +1,1 @@
+"""What a model has learned: odds ratios, importance, curves and separation."""

@@ -1,65 +1,65 @@
-"""Risk along a column that has a spline, with every other column at its average."""
+"""Risk along a column that bends, with every other column at its average."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rarefit.encoding import NumberColumn
-from rarefit.explain.layout import Layout, gather
+from rarefit.features import Features, Number, Spline
 from rarefit.losses import sigmoid
 from rarefit.metrics.intervals import Z
-from rarefit.solver.backend import dense
-from rarefit.validation.results import ClassModel, LabelModels
+from rarefit.model import Model
 
 POINTS, BINS = 61, 30
 CURVE_COLUMNS = ["label", "column", "value", "risk", "low", "high"]
 SPREAD_COLUMNS = ["column", "start", "end", "rows"]
 
-ErrorsByLabel = Mapping[str, Callable[[np.ndarray], np.ndarray]]
+Errors = Mapping[int, Callable[[np.ndarray], np.ndarray]]
+"""By label: the standard errors of logits, from rows that hold a 1 and then the encoded terms."""
 
 
-def spread_table(layout: Layout, parts: Sequence[Any], columns: Sequence[NumberColumn]) -> pd.DataFrame:
-    """`Explanation.spread`. It spans the 1st to the 99th percentile, so that no outlier sets the scale."""
-    rows: list[tuple] = []
-    for column in columns:
-        encoded = dense(gather(parts, layout.columns[column.name][: len(column.terms)]))
-        known = encoded[encoded[:, 1] == 0, 0] if column.marks_missing else encoded[:, 0]
-        values = known * column.scale + column.centre
-        counts, edges = _histogram(np.sort(values), column.knots)
-        rows += zip([column.name] * len(counts), edges[:-1], edges[1:], counts, strict=True)
-    return pd.DataFrame(rows, columns=SPREAD_COLUMNS)
-
-
-def curve_table(
-    layout: Layout,
-    columns: Sequence[NumberColumn],
-    spread: pd.DataFrame,
-    average: np.ndarray,
-    model: LabelModels | ClassModel,
-    names: Sequence[str],
-    errors: ErrorsByLabel,
-) -> pd.DataFrame:
-    """`Explanation.curves`. A label in `errors` gets a pointwise 95% band."""
-    splined = layout.splined(model.coef)
-    rows: list[tuple] = []
-    for column, (_, bins) in zip(columns, spread.groupby("column", sort=False), strict=True):
-        start, end = max(bins["start"].min(), column.low), min(bins["end"].max(), column.high)
-        values = np.linspace(start, end, POINTS)
-        X = np.tile(average, (POINTS, 1))
-        X[:, layout.columns[column.name]] = _encoded(column, values)
-        risk, low, high = _risks(X, model, names, errors)
-        shown = range(len(names)) if isinstance(model, ClassModel) else np.flatnonzero(splined[column.name])
-        for k in map(int, shown):
-            rows += zip(
-                [names[k]] * POINTS, [column.name] * POINTS, values, risk[k], low[k], high[k], strict=True
-            )
-    return pd.DataFrame(rows, columns=CURVE_COLUMNS)
+def curve_tables(
+    model: Model, features: Features, average: np.ndarray, errors: Errors
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`Explanation.curves` and `Explanation.spread`. A label in `errors` gets a pointwise 95% band."""
+    bent, baseline = model.layout.bent(model.coef), model.coef @ average + model.intercept
+    numbers = {block.name: block for block in model.blocks if isinstance(block, Number)}
+    curves: list[tuple] = []
+    spread: list[tuple] = []
+    for block in model.blocks:
+        if isinstance(block, Spline) and block.name in bent:
+            number, values = numbers[block.name], features.values[block.name]
+            counts, edges = _histogram(np.sort(values[~np.isnan(values)]), block.knots)
+            spread += zip([block.name] * len(counts), edges[:-1], edges[1:], counts, strict=True)
+            grid = np.linspace(max(edges[0], number.low), min(edges[-1], number.high), POINTS)
+            own = model.layout.columns[block.name]
+            terms = np.hstack(Features((number, block), {block.name: grid}).parts)
+            logits = baseline + (terms - average[own]) @ model.coef[:, own].T
+            risk = model.outcome.risks(model.outcome.scores(logits))
+            for k in (
+                range(risk.shape[1])
+                if model.task == "multiclass"
+                else np.flatnonzero(bent[block.name]).tolist()
+            ):
+                margin = np.full(POINTS, np.nan)
+                if k in errors:
+                    X = np.tile(np.r_[1, average], (POINTS, 1))
+                    X[:, 1:][:, own] = terms
+                    margin = Z * errors[k](X)
+                low, high = (
+                    sigmoid(logits[:, min(k, len(baseline) - 1)] + side * margin) for side in (-1, 1)
+                )
+                curves += zip(
+                    [model.names[k]] * POINTS, [block.name] * POINTS, grid, risk[:, k], low, high, strict=True
+                )
+    return pd.DataFrame(curves, columns=CURVE_COLUMNS), pd.DataFrame(spread, columns=SPREAD_COLUMNS)
 
 
 def _histogram(ordered: np.ndarray, knots: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-    """Bins are a whole number of the values' own steps wide, or rounded values would look like a comb."""
+    """From the 1st to the 99th percentile, so that no outlier sets the scale.
+
+    Bins are a whole number of the values' own steps wide, or rounded values would fill them unevenly.
+    """
     tail = len(ordered) // 100
     low, high = min(ordered[tail], knots[0]), max(ordered[-1 - tail], knots[-1])
     gaps = np.diff(ordered)
@@ -67,22 +67,3 @@ def _histogram(ordered: np.ndarray, knots: Sequence[float]) -> tuple[np.ndarray,
     width = step * np.ceil((high - low) / BINS / step)
     edges = np.arange(low - step / 2, high + width, width)
     return np.diff(np.searchsorted(ordered, edges)), edges
-
-
-def _encoded(column: NumberColumn, values: np.ndarray) -> np.ndarray:
-    not_missing = np.zeros((len(values), int(column.marks_missing)))
-    return np.column_stack([(values - column.centre) / column.scale, not_missing, column.curves(values)])
-
-
-def _risks(
-    X: np.ndarray, model: LabelModels | ClassModel, names: Sequence[str], errors: ErrorsByLabel
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The (labels or classes, rows) risks, and the two ends of their bands."""
-    logits = model.coef @ X.T + model.intercept[:, None]
-    margin = np.full((len(names), len(X)), np.nan)
-    if isinstance(model, ClassModel):
-        return model.decoder.probabilities(logits.T).T, margin, margin
-    for k, name in enumerate(names):
-        if name in errors and model.curved[k]:
-            margin[k] = Z * model.slope[k] * errors[name](np.column_stack([np.ones(len(X)), X]))
-    return sigmoid(logits), sigmoid(logits - margin), sigmoid(logits + margin)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from rarefit.explain.layout import Layout, by_column, gather
+from rarefit.features import Layout
+from rarefit.model import Model
 from rarefit.solver.backend import dense
 
 
@@ -62,3 +63,29 @@ def _deviation_of_sums(X: Any, coef: np.ndarray) -> np.ndarray:
         return (coef @ X.T).std(axis=1)
     square = ((coef @ (X.T @ X)) * coef).sum(axis=1) / X.shape[0]
     return np.sqrt(np.maximum(square - (coef @ dense(X.mean(axis=0))) ** 2, 0))
+
+
+def gather(parts: Sequence[Any], positions: Sequence[int]) -> Any:
+    """Some columns of matrices that stand side by side. It is sparse only if all come from a sparse one."""
+    wanted, pieces = np.array(positions), []
+    for part in parts:
+        inside = wanted[(wanted >= 0) & (wanted < part.shape[1])]
+        if len(inside):
+            adjacent = inside[-1] - inside[0] == len(inside) - 1
+            pieces.append(part[:, inside[0] : inside[-1] + 1] if adjacent else part[:, inside])
+        wanted = wanted - part.shape[1]
+    return pieces[0] if len(pieces) == 1 else np.hstack([dense(piece) for piece in pieces])
+
+
+def by_column(part: Any) -> Any:
+    """The matrix in a form whose columns are quick to take."""
+    return part.tocsc() if issparse(part) else part
+
+
+def explained_logits(model: Model, chosen: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For some labels or classes, the coefficients and the average training row's logits; and that row."""
+    average = np.zeros(model.layout.width) if model.average is None else model.average
+    coef, intercept = (
+        model.outcome.explained(values)[list(chosen)] for values in (model.coef, model.intercept)
+    )
+    return coef, intercept + coef @ average, average

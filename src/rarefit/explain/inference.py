@@ -1,57 +1,86 @@
 """Estimates with standard errors and 95% intervals, for fits that no tuned penalty has shrunk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import issparse
 from threadpoolctl import threadpool_limits
 
-from rarefit.explain.estimates import Estimates
-from rarefit.explain.fits import Fit
-from rarefit.explain.layout import Layout
 from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
 from rarefit.explain.separation import Separation, complete_separators
+from rarefit.features import Features
 from rarefit.metrics.intervals import Z
+from rarefit.model import Model
 from rarefit.notes import Progress
+from rarefit.rows import Rows, in_row_blocks
 from rarefit.solver.backend import dense
 from rarefit.solver.firth import FirthFit
-from rarefit.validation.decoding import in_row_blocks
 
 
-class Inference:
-    """Fits each model afresh: the one that predicts may be recalibrated or have a corrected intercept."""
+@dataclass(frozen=True)
+class Estimates:
+    """Arrays of (comparisons, the intercept and the stated terms), on the logit scale; NaN if undefined."""
 
-    def __init__(self, layout: Layout, parts: Sequence[Any], groups: np.ndarray | None, firth: bool) -> None:
-        self._groups, self._firth, self._straight = groups, firth, layout.embedding.stop
-        columns = [np.ones((parts[0].shape[0], 1)), *parts]
-        if issparse(parts[0]) and not (firth or layout.has_embedding):
-            self._X = sparse.hstack([sparse.csr_array(part) for part in columns], format="csr")
-        else:
-            self._X = np.vstack([dense(part).T for part in columns]).T
-        identity = np.eye(1 + layout.width)
-        self._contrasts = layout.in_sheet_units(identity[:, 1:], identity[:, 0]).T
+    values: np.ndarray
+    errors: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    error_of: Callable[[np.ndarray], np.ndarray] | None = None
+    """Wald standard errors of logits, from rows that hold a 1 and then the encoded terms."""
+    separation: Separation | None = None
 
-    def estimate(self, fit: Fit, progress: Progress) -> Estimates:
-        sample = self._sample(fit)
+    @classmethod
+    def without_intervals(cls, values: np.ndarray) -> Self:
+        nothing = np.broadcast_to(np.nan, values.shape)
+        return cls(values, nothing, nothing, nothing)
+
+
+def infer(
+    model: Model, features: Features, rows: Rows, weighted: bool, firth: bool, progress: Progress
+) -> list[Estimates]:
+    """Each learner's estimates, or softmax's as one. They are fitted afresh, because the model that predicts
+    may be recalibrated or have a corrected intercept."""
+    columns = [np.ones((len(rows), 1)), *features.parts]
+    if issparse(columns[1]) and not (firth or model.embedding):
+        X = sparse.hstack([sparse.csr_array(part) for part in columns], format="csr")
+    else:
+        X = np.vstack([dense(part).T for part in columns]).T
+    identity = np.eye(1 + model.layout.width)
+    contrasts = model.layout.in_sheet_units(identity[:, 1:], identity[:, 0]).T
+    softmax = model.task == "multiclass" and model.outcome.code is None
+    labels: list[str | None] = [None] if softmax else [*model.outcome.learners]
+    found = []
+    for k, label in enumerate(labels):
+        sample = _sample(model, k, X, rows, weighted)
         if len(np.unique(sample.y)) < 2:
-            return Estimates.without_intervals(np.full((len(fit.names), len(self._contrasts)), np.nan))
-        contrasts = self._contrasts[:, : sample.X.shape[1]]
+            found.append(Estimates.without_intervals(np.full((sample.n_classes - 1, len(contrasts)), np.nan)))
+            continue
         peak = maximise(sample)
         spreads = uncertainties(peak)
-        estimates = _firth(sample, contrasts, progress) if self._firth else _wald(peak, spreads, contrasts)
-        return replace(estimates, separation=_separation(fit, peak, spreads))
+        estimates = _firth(sample, contrasts, progress) if firth else _wald(peak, spreads, contrasts)
+        found.append(replace(estimates, separation=_separation(label, peak, spreads)))
+        progress("Odds ratios", k + 1, len(labels))
+    return found
 
-    def _sample(self, fit: Fit) -> Sample:
-        outcomes = fit.outcomes
-        rows = np.flatnonzero(outcomes >= 0)
-        X = self._X if fit.curved else self._X[:, : 1 + self._straight]
-        groups = None if self._groups is None else self._groups[rows]
-        X = X if len(rows) == len(outcomes) else X[rows]
-        return Sample(X, outcomes[rows], len(fit.names) + 1, fit.weights(rows), groups)
+
+def _sample(model: Model, learner: int, X: Any, rows: Rows, weighted: bool) -> Sample:
+    """The rows that a learner sees. Class weights give each class among them the same total."""
+    code, n_outcomes = model.outcome.code, 2
+    if model.task != "multiclass":
+        y = classes = np.nan_to_num(rows.targets[:, learner], nan=-1).astype(np.int8)
+    elif code is None:
+        y, classes, n_outcomes = rows.targets, rows.targets, len(model.names)
+    else:
+        y, classes = np.where(code[:, learner], code[:, learner] > 0, -1)[rows.targets], rows.targets
+    seen = np.flatnonzero(y >= 0)
+    weights = 1 / np.bincount(classes[seen])[classes[seen]] if weighted and len(seen) else None
+    patients = None if rows.patients is None else rows.patients[seen]
+    X = X if len(seen) == len(y) else X[seen]
+    return Sample(X, y[seen], n_outcomes, None if weights is None else weights / weights.mean(), patients)
 
 
 def _wald(peak: Likelihood, spreads: list[Uncertainty], contrasts: np.ndarray) -> Estimates:
@@ -89,7 +118,7 @@ def _firth(sample: Sample, contrasts: np.ndarray, progress: Progress) -> Estimat
     return Estimates(values[None], errors[None], limits[:1], limits[1:])
 
 
-def _separation(fit: Fit, peak: Likelihood, spreads: list[Uncertainty]) -> Separation | None:
+def _separation(label: str | None, peak: Likelihood, spreads: list[Uncertainty]) -> Separation | None:
     """Rows are separated where the likelihood is flat in a direction that moves their logits."""
     X, y = peak.sample.X, peak.sample.y
     flat = np.hstack([spread.flat for spread in spreads])
@@ -97,7 +126,6 @@ def _separation(fit: Fit, peak: Likelihood, spreads: list[Uncertainty]) -> Separ
     separated = sum(int(np.sum(np.vecdot(block, block) > 1e-8)) for block in moved)
     if not separated:
         return None
-    label = fit.names[0] if len(fit.names) == 1 else None
     if separated == len(y) and label is not None:
         return Separation(label, complete_separators(X[:, 1:], y, peak.coef[0, 1:]))
     varies = dense(X.max(axis=0)) > dense(X.min(axis=0))

@@ -11,12 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from rarefit.solver.backend import dense
+from rarefit.solver.newton import Local, minimise
 
 Matrix = Any  # An array, or a SciPy CSR array.
 
-MAX_STEPS = 100
 ROW_BLOCK = 4096
-# Under separation Newton's method runs on until the information along the escape is near TOLERANCE.
+# Under separation Newton's method runs on until the information in the diverging direction is near TOLERANCE.
 # A direction with less than FLAT has a standard error above 3,000, which no data support.
 TOLERANCE, FLAT = 1e-9, 1e-7
 
@@ -95,31 +95,15 @@ class Uncertainty:
 
 
 def maximise(sample: Sample) -> Likelihood:
-    """Newton's method with step halving. Under separation it stops far out along the escape."""
     start = np.zeros((sample.n_classes - 1, sample.X.shape[1]))
     sizes = np.log(np.bincount(sample.y, sample.weights, sample.n_classes) + 0.5)
     start[:, 0] = sizes[1:] - sizes[0]
-    point, stale, promised = Likelihood(sample, start), True, 0.0
-    for _ in range(MAX_STEPS):
-        if stale:
-            information = point.information()
-            information += np.diag(
-                1e-12 * (1 + np.diag(information))
-            )  # Columns may be redundant in these rows.
-        gradient = point.gradient()
-        step = np.linalg.solve(information, gradient)
-        # While each step promises a small fraction of the last, the information has hardly changed.
-        stale, promised = gradient @ step > promised / 100, gradient @ step
-        for halvings in range(40):
-            trial = Likelihood(sample, point.coef + step.reshape(point.coef.shape) / 2**halvings)
-            if trial.value >= point.value * (1 + 1e-13):
-                point = trial
-                break
-        if promised < TOLERANCE / (
-            1 if stale else 1000
-        ):  # Fast steps are cheap: take them to the last digit.
-            break
-    return point
+
+    def evaluate(theta: np.ndarray) -> Local:
+        point = Likelihood(sample, theta.reshape(start.shape))
+        return Local(-point.value, -point.gradient(), point.information)
+
+    return Likelihood(sample, minimise(evaluate, start.ravel(), TOLERANCE).reshape(start.shape))
 
 
 def uncertainties(point: Likelihood) -> list[Uncertainty]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from rarefit.explain.layout import EMBEDDING, Layout
+from rarefit.features import EMBEDDING, Layout
 from rarefit.notes import Note
 from rarefit.solver.backend import dense
 from rarefit.text import counted, quoted

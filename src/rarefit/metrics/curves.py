@@ -5,9 +5,8 @@ Every point is a round number or an average over many rows, so none gives away a
 
 import numpy as np
 
-from rarefit.metrics.cohort import Cohort
-from rarefit.metrics.intervals import wilson
-from rarefit.metrics.prevalence import restate
+from rarefit.metrics.intervals import Cohort, wilson
+from rarefit.metrics.risks import restate
 
 Columns = dict[str, np.ndarray]
 

@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from rarefit.metrics.cohort import Cohort
-from rarefit.metrics.intervals import Estimate, share_estimate
-from rarefit.metrics.prevalence import restate
+from rarefit.metrics.intervals import Cohort, Estimate, share_estimate
+from rarefit.metrics.risks import restate
 
 TN, FP, FN, TP, UNFLAGGED = range(5)
 
@@ -79,3 +78,14 @@ def _restated(sampled: dict[str, Estimate], counts: np.ndarray, population: floa
     parts = np.array([[each.value, each.low, each.high, *each.draws] for each in (sensitivity, ppv)])
     f1 = 2 / (1 / parts).sum(axis=0)
     return {"ppv": ppv, "npv": npv, "f1": replace(ppv, value=f1[0], low=f1[1], high=f1[2], draws=f1[3:])}
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # A draw may hold no row.
+def accuracy(y: np.ndarray, predicted: np.ndarray | int, cohort: Cohort, z: float) -> Estimate:
+    return Tally.of((y == predicted).astype(int), 2, cohort).share(1, [0], z)
+
+
+def confusion_matrix(y: np.ndarray, predicted: np.ndarray, n_classes: int) -> np.ndarray:
+    """True classes down, predicted classes across."""
+    cells = (y * n_classes + predicted)[(y >= 0) & (y < n_classes)]
+    return np.bincount(cells, minlength=n_classes**2).reshape(n_classes, n_classes)

@@ -10,9 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rarefit.metrics.cohort import Cohort
-from rarefit.metrics.intervals import Estimate, Z, share_estimate, variance, wilson
-from rarefit.metrics.ladder import Ladder
+from rarefit.metrics.intervals import Cohort, Estimate, Z, share_estimate, variance, wilson
+from rarefit.metrics.thresholds import Ladder
 
 _STEPS = 100  # Of the precision-recall curve in a bootstrap draw, over all folds.
 _FEW_PATIENTS = 15

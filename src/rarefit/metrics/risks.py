@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rarefit.losses import sigmoid
-from rarefit.metrics.calibration import fit_intercept, fit_recalibration
-from rarefit.metrics.cohort import Cohort
-from rarefit.metrics.intervals import Estimate, amount_estimate, normal_estimate
-from rarefit.metrics.prevalence import odds_factor
+from rarefit.metrics.intervals import Cohort, Estimate, amount_estimate, normal_estimate
+from rarefit.solver.newton import fit_line
 
 EPSILON = float(np.finfo(float).eps)  # The least risk that a logarithm is taken of.
 
@@ -79,7 +78,7 @@ class Coefficient:
 
 def fit_level(y: np.ndarray, logit: np.ndarray) -> Coefficient:
     """The calibration intercept: a in logit P(y) = a + logit."""
-    intercept = fit_intercept(y.astype(float), logit, np.ones(len(y)))
+    intercept = float(fit_line(y, logit, slope_sd=0)[0])
     fitted = sigmoid(intercept + logit)
     return Coefficient(intercept, y - fitted, float(fitted @ (1 - fitted)))
 
@@ -89,8 +88,32 @@ def fit_slope(y: np.ndarray, logit: np.ndarray) -> Coefficient:
     positive, negative = logit[y], logit[~y]
     if positive.min() >= negative.max() or positive.max() <= negative.min():
         return Coefficient()
-    intercept, slope = fit_recalibration(y, logit)
+    intercept, slope = map(float, fit_line(y, logit))
     fitted = sigmoid(intercept + slope * logit)
     curvature = fitted * (1 - fitted)
     centred = logit - curvature @ logit / curvature.sum()
     return Coefficient(slope, (y - fitted) * centred, float(curvature @ centred**2))
+
+
+def odds_factor(sample: ArrayLike, population: ArrayLike) -> np.ndarray:
+    """What the odds are multiplied by when the prevalence goes from `sample` to `population`."""
+    before, after = np.asarray(sample, dtype=float), np.asarray(population, dtype=float)
+    return after * (1 - before) / (before * (1 - after))
+
+
+def restate(risk: ArrayLike, sample: ArrayLike, population: ArrayLike) -> np.ndarray:
+    """Bayes' rule: risks, thresholds or predictive values at prevalence `sample`, moved to `population`."""
+    risk = np.asarray(risk)
+    scaled = risk * odds_factor(sample, population)
+    return scaled / (scaled + (1 - risk))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def class_log_loss(y: np.ndarray, risk: np.ndarray, cohort: Cohort, z: float) -> Estimate:
+    """Over the rows of trained classes. Undefined unless each row's risks sum to 1, rounding aside."""
+    trained = y < risk.shape[1]
+    if not (trained.any() and risk.min() >= 0 and np.allclose(risk.sum(axis=1), 1, atol=0.05)):
+        return Estimate()
+    losses = surprise(risk[np.arange(len(y)), y * trained].astype(float))
+    total, rows = cohort.totals(losses * trained, trained)
+    return loss_estimate(total / rows, cohort.n_patients, z)

@@ -1,4 +1,4 @@
-"""Every metric of one label, or of a multiclass model as a whole."""
+"""Every metric, count and curve of one label, or of one class against the rest."""
 
 import math
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from rarefit.metrics import curves, risks
-from rarefit.metrics.cohort import Cohort
-from rarefit.metrics.flags import UNFLAGGED, Tally, flag_cells, flag_estimates
-from rarefit.metrics.intervals import Estimate, Z
+from rarefit.metrics.flags import FN, FP, TN, TP, UNFLAGGED, Tally, flag_cells, flag_estimates
+from rarefit.metrics.intervals import Cohort, Estimate, Z
 from rarefit.metrics.ranking import Ranking
+from rarefit.metrics.thresholds import implied_cost
 
 # With fewer positive patients, the folds' differing intercepts often turn a held-out slope negative.
 SLOPE_PATIENTS = 50
@@ -90,3 +90,39 @@ class ScoredLabel:
         if self.probabilities:
             tables["calibration"] = curves.calibration_curve(y, score, ranking.cohort, self.population)
         return tables
+
+
+SIZE_COLUMNS = ("rows", "positives", "patients", "positive_patients")
+
+
+def sizes(label: ScoredLabel) -> dict[str, int]:
+    y, cohort = label.ranking.y, label.ranking.cohort
+    counts = (len(y), int(y.sum()), cohort.n_patients, label.ranking.patients[0])
+    return dict(zip(SIZE_COLUMNS, counts, strict=True))
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # Without flags, the shares are undefined.
+def flag_counts(label: ScoredLabel, threshold: float) -> dict[str, object]:
+    """The four cells as counted, and as they would fall among 1,000 rows at the assumed prevalence."""
+    tp, fn, fp, tn = cells = label.tally.counts[[TP, FN, FP, TN], 0]
+    prevalence, population = label.ranking.y.sum() / np.float64(len(label.flag)), label.population
+    shares = cells / cells.sum()
+    if population is not None:
+        shares = cells * np.repeat([population / (tp + fn), (1 - population) / (fp + tn)], 2)
+    found, missed, false_alarms, cleared = 1000 * shares
+    return {
+        "prevalence": prevalence,
+        "assumed_prevalence": population or prevalence,
+        "probabilities": label.probabilities,
+        "threshold": threshold,
+        "implied_cost": implied_cost(threshold) if label.probabilities else math.nan,
+        "tp": int(tp),
+        "fp": int(fp),
+        "fn": int(fn),
+        "tn": int(tn),
+        "flagged_share": (found + false_alarms) / 1000,
+        "found_per_1000": found,
+        "missed_per_1000": missed,
+        "false_alarms_per_1000": false_alarms,
+        "cleared_per_1000": cleared,
+    }

@@ -6,9 +6,34 @@ from typing import Self
 
 import numpy as np
 
-from rarefit.metrics.ladder import Ladder
-from rarefit.metrics.prevalence import odds_factor, restate
+from rarefit.metrics.risks import odds_factor, restate
 from rarefit.notes import RarefitError
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """One rung for each distinct score, highest first. `tp` and `fp` count rows at or above the rung."""
+
+    scores: np.ndarray
+    tp: np.ndarray
+    fp: np.ndarray
+    rung: np.ndarray  # Of each row.
+
+    @classmethod
+    def of(cls, y: np.ndarray, score: np.ndarray) -> Self:
+        """Sort once. `y` is boolean."""
+        negated, rung, rows = np.unique(-score, return_inverse=True, return_counts=True)
+        tp = np.bincount(rung[y], minlength=len(rows)).cumsum()
+        return cls(-negated, tp, rows.cumsum() - tp, rung)
+
+    @property
+    def positives(self) -> int:
+        return int(self.tp[-1])
+
+    @property
+    def negatives(self) -> int:
+        return int(self.fp[-1])
+
 
 _BARE_RULES = ("prevalence", "youden", "f1")
 _UPPER_LIMITS = {"sensitivity": 1.0, "specificity": 1.0, "cost": math.inf}
@@ -99,3 +124,8 @@ def _number(text: str) -> float:
     except ValueError:
         return math.nan
     return value if math.isfinite(value) else math.nan
+
+
+def flags(risk: np.ndarray, threshold: np.ndarray) -> np.ndarray:
+    """1 where risk >= threshold, else 0; NaN where either is missing."""
+    return np.where(np.isnan(risk) | np.isnan(threshold), np.nan, risk >= threshold)

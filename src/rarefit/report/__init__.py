@@ -3,20 +3,21 @@
 Each public figure is a function of a table and a matplotlib `ax`, and returns the `ax`.
 """
 
+from rarefit.report.charts import (
+    plot_confusion,
+    plot_contributions,
+    plot_cooccurrence,
+    plot_importance,
+    plot_label_counts,
+    plot_metric,
+    plot_odds_ratios,
+)
 from rarefit.report.curves import (
     plot_calibration,
     plot_decision_curve,
     plot_precision_recall,
     plot_roc,
     plot_spline,
-)
-from rarefit.report.matrices import plot_confusion, plot_cooccurrence
-from rarefit.report.rows import (
-    plot_contributions,
-    plot_importance,
-    plot_label_counts,
-    plot_metric,
-    plot_odds_ratios,
 )
 
 __all__ = [

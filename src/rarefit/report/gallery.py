@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any
 
-from rarefit.report.page import Figure
+from rarefit.report.html import Figure
 from rarefit.report.style import INK, SOFT, VALUE_COLUMN
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rarefit.explain.heatmaps import CAUTION, HeatMaps
 from rarefit.notes import Note
-from rarefit.report.page import Card, Figure, Page, Section
+from rarefit.report.html import Card, Figure, Page, Section
 from rarefit.report.style import BLUE, ORANGE, short
 from rarefit.text import percent
 
@@ -22,22 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.colors import Colormap
 
-CAUTION = "Heat maps show what the model used. They do not locate disease."
 
 _MOST_LABELS, _MOST_COLUMNS = 14, 5
 _PANEL_INCHES, _DPI = 2.6, 100
-
-
-@dataclass(frozen=True)
-class HeatMaps:
-    """One image in 8-bit grey. A label's `contributions` (rows, columns) and `baseline` sum to its logit."""
-
-    name: str
-    pixels: np.ndarray
-    labels: Sequence[str]
-    baseline: np.ndarray
-    contributions: np.ndarray
-    risk: np.ndarray
 
 
 def plot_heat_map(

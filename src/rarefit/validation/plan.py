@@ -91,21 +91,3 @@ class Plan:
             subsets *= class_weight[:, None]
         signs = 2 * np.eye(n_classes, dtype=np.int8) - 1 if code is None else code.T
         return Targets(signs, subsets.reshape(len(subsets), -1), cell, weight, classes, softmax=code is None)
-
-    def count_cases(self, Y: NDArray, groups: NDArray | None, weight: NDArray | None = None) -> NDArray:
-        """(rounds, labels): the training patients on each label's rarer side."""
-        trains = [self.rows(subset) for subset in self.train]
-        counts = [
-            [[count_patients(train & side, groups, weight) for train in trains] for side in (y == 1, y == 0)]
-            for y in Y.T
-        ]
-        return np.min(counts, axis=1).T
-
-
-def count_patients(rows: NDArray, groups: NDArray | None, weight: NDArray | None = None) -> float:
-    """Without groups each row is a patient, and a row of weight 3 stands for three."""
-    if weight is not None:
-        rows = rows & (weight > 0)
-    if groups is not None:
-        return int(np.count_nonzero(np.bincount(groups[rows])))
-    return int(np.count_nonzero(rows)) if weight is None else np.maximum(weight[rows], 1).sum()

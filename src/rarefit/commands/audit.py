@@ -1,0 +1,50 @@
+"""`audit`: count a sheet's labels and check it, without training."""
+
+from functools import partial
+from typing import Any
+
+from rarefit.checks import check_sample_size, check_study, count_labels, count_missing, count_together
+from rarefit.commands.run import Run, start
+from rarefit.features import Features
+from rarefit.features.learning import learn_columns
+from rarefit.notes import Note, Progress, Say, silent
+from rarefit.report.facts import Facts
+from rarefit.report.pages import audit_report
+from rarefit.sheets import Source, Study, read_study
+
+
+def audit(
+    data: Source, labels: Any = None, *, progress: Progress = silent, say: Say = silent, **keywords: Any
+) -> Run:
+    """Count the labels of a sheet or DataFrame, and run the checks that `train` runs.
+
+    The keywords are those of `train` that say how to read a sheet. Without `labels`, a column that lists
+    findings is used, or else the 0/1 columns. The run has the tables `labels`, `together`, `missing` and
+    `checks`; they count every row that is not a test row.
+    """
+    options = start("audit", labels=labels, **keywords)
+    study = read_study(data, options, options.test)
+    for line in study.describe():
+        say(line)
+    progress("Checking", 0, 1)
+    study = check_study(study)
+    notes = [*study.notes, *_feature_notes(study)]
+    counts, missing = count_labels(study.cases, study.scheme), count_missing(study)
+    together = count_together(study.cases, study.scheme)
+    progress("Checking", 1, 1)
+    draw = partial(
+        audit_report, Facts.of("audit", options, study, study.cases, counts, notes), together, missing
+    )
+    tables = {"labels": counts, "together": together.reset_index(allow_duplicates=True), "missing": missing}
+    return Run(tables, notes, draw).saved_as_asked(options)
+
+
+def _feature_notes(study: Study) -> list[Note]:
+    """What training would find on reading the features and the test set."""
+    if not (study.features and study.used.any()):
+        return []
+    features = learn_columns(study.training.sheet, study.features)
+    notes = [*features.notes, *check_sample_size(study, features.layout.width)]
+    if study.test is not None and all(name in study.test.sheet for name in study.features):
+        notes += Features.read(features.blocks, study.test.sheet).notes
+    return notes

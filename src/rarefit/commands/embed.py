@@ -1,0 +1,27 @@
+"""`embed`: a folder of images -> an embeddings file."""
+
+from pathlib import Path
+from typing import Any
+
+from rarefit.commands.output import check_file, check_suffix, new_file
+from rarefit.commands.predict import open_vectors
+from rarefit.images.parquet import write_embeddings
+from rarefit.notes import Note, Progress, Say, silent
+from rarefit.options import Options
+
+
+def embed(
+    folder: str | Path, out: str | Path, *, progress: Progress = silent, say: Say = silent, **keywords: Any
+) -> list[Note]:
+    """Write a vector for every image below `folder`, with its path from there as its id."""
+    options = Options.of("embed", **keywords)
+    check_suffix(out, ".parquet")
+    check_file(out, options.force)
+    source = open_vectors(options.but(images=folder))
+    assert source is not None
+    ids = source.names.to_pandas()
+    joined = source.join(ids, str(folder), progress)
+    say(joined.summary)
+    with new_file(out, options.force) as path:
+        write_embeddings(path, ids[joined.found].tolist(), joined.take(joined.found), joined.provenance)
+    return joined.notes

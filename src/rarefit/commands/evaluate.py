@@ -1,0 +1,240 @@
+"""`evaluate`: a saved model, or anyone's scores, against known labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from rarefit.checks import count_labels
+from rarefit.commands.predict import read_inputs, read_new_sheet
+from rarefit.commands.results import Split, measure_splits
+from rarefit.commands.run import Run, start
+from rarefit.metrics.scoring import are_probabilities
+from rarefit.metrics.thresholds import ThresholdRule, flags
+from rarefit.model import Labels, Model
+from rarefit.model.file import read_model
+from rarefit.model.population import parse_prevalence, restated
+from rarefit.notes import Note, Progress, RarefitError, Say, silent
+from rarefit.options import Options, file_name
+from rarefit.report.facts import Facts
+from rarefit.report.pages import evaluation_report
+from rarefit.rows import Predictions
+from rarefit.sheets import Cases, LabelScheme, Sheet, Source, Study, read_sheet, read_study
+from rarefit.sheets.cells import Column
+from rarefit.text import counted, listed, percent, quoted
+
+_PLACEHOLDER = "{label}"
+
+
+def evaluate(
+    data: Source, labels: Any = None, *, progress: Progress = silent, say: Say = silent, **keywords: Any
+) -> Run:
+    """Measure the `scores` in a sheet or DataFrame, or those of a saved `model`, against its labels.
+
+    `scores` names the columns, as in "{label}_pred". Every option of `rarefit evaluate` is a keyword:
+    `group="patient"`, `threshold="youden"`, `subgroup=["sex"]`. With `split`, only test rows are measured.
+    Nothing is written unless `out` is given; `Run.save` writes later.
+    """
+    options = start("evaluate", labels=labels, **keywords)
+    if (options.scores is None) == (options.model is None):
+        raise RarefitError(
+            "Say what to evaluate: either --scores '{label}_pred' or --model RUN, and not both."
+        )
+    if options.scores is not None:
+        scored, scored_by = _from_columns(data, options.scores, options), f"the scores in {options.scores}"
+    else:
+        scored = _from_model(data, read_model(options.model), options, progress)
+        scored_by = (
+            "a rarefit model"
+            if isinstance(options.model, Model)
+            else f"the model in {file_name(options.model)}"
+        )
+    study, usable = scored.study, scored.usable
+    for line in study.describe():
+        say(line)
+    progress("Measuring", 0, 1)
+    split, cases = Split(scored.cases, usable, scored.predictions.take(usable)), scored.cases.take(usable)
+    measured, tables = measure_splits(
+        study, [split], options, thresholds=scored.thresholds, population=scored.population
+    )
+    progress("Measuring", 1, 1)
+    notes, counts = [*study.notes, *measured["test"].notes], count_labels(cases, study.scheme)
+    results = {"measured": measured, "threshold_rule": scored.rule}
+    facts = Facts.of("evaluate", options, study, cases, counts, notes, scored.population, **results)
+    draw = partial(evaluation_report, facts, scored_by)
+    return Run(tables | {"labels": counts}, notes, draw, measured=measured).saved_as_asked(options)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`population` holds the prevalence to measure a label at, and `rule` says how `thresholds` were set."""
+
+    study: Study
+    predictions: Predictions
+    population: np.ndarray
+    thresholds: np.ndarray | None = None
+    rule: str = "prevalence"
+
+    def __post_init__(self) -> None:
+        if not (self.usable & self.cases.labelled).any():
+            raise RarefitError(f"No row of {self.cases.sheet.source} has both a known label and a score.")
+
+    @property
+    def cases(self) -> Cases:
+        return _evaluated(self.study)
+
+    @property
+    def usable(self) -> np.ndarray:
+        """The rows that have a score."""
+        return ~np.isnan(self.predictions.risk).all(axis=1)
+
+    def flagged_by(self, rule: ThresholdRule, assumed: np.ndarray) -> Self:
+        """With thresholds set on these rows. `assumed` holds the prevalence behind each risk, or NaN."""
+        risk = self.predictions.risk
+        thresholds = np.array([self._threshold(rule, j, assumed) for j in range(risk.shape[1])])
+        message = (
+            f"The threshold ({rule}) was chosen on the rows it is scored on, so sensitivity, specificity, "
+            "predictive values and F1 are optimistic. Give a number chosen on other patients for a fair test."
+        )
+        notes = (
+            [Note("warning", "optimistic_threshold", self.cases.sheet.source, message)]
+            if rule.searches
+            else []
+        )
+        study, predictions = self.study.noting(notes), Predictions(risk, flags(risk, thresholds))
+        return replace(self, study=study, predictions=predictions, thresholds=thresholds, rule=str(rule))
+
+    def _threshold(self, rule: ThresholdRule, j: int, assumed: np.ndarray) -> float:
+        y, score = self.cases.targets[:, j], self.predictions.risk[:, j]
+        if not np.fmax.reduce(score) > np.fmin.reduce(score):  # A constant score tells no row from another.
+            return np.nan
+        if rule.name != "prevalence":
+            return rule.choose(
+                y, score, self.population[j] if rule.searches and self.population[j] > 0 else None
+            )
+        if not are_probabilities(score):
+            return np.nan
+        return rule.choose(y, score) if np.isnan(assumed[j]) else assumed[j]
+
+
+def _from_columns(data: Source, pattern: str, options: Options) -> Scored:
+    """The scores are taken as they are: a population prevalence reweights the rows, and moves no score."""
+    if options.images or options.embeddings:
+        raise RarefitError("--scores reads the scores from the sheet. Leave out --images and --embeddings.")
+    if not options.labels:
+        raise RarefitError("Say which columns hold the true labels, with --labels.")
+    sheet = read_sheet(data, options.sheet, header=not options.no_header)
+    candidates = {name: pattern.replace(_PLACEHOLDER, name) for name in sheet}
+    reserved = [column for name, column in candidates.items() if column != name and column in sheet]
+    study = read_study(sheet, options, reserved=reserved, default_features=False)
+    if study.scheme.task == "multiclass":
+        study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
+    columns = _score_columns(_evaluated(study).sheet, pattern, study.scheme)
+    scores = np.column_stack([_read_scores(column) for column in columns])
+    study = study.noting([note for column in columns for note in _score_notes(column)])
+    population = parse_prevalence(options.prevalence, study.scheme.names, study.scheme.task)
+    if study.scheme.task == "multiclass":
+        options.refuse("threshold", "applies to one finding. Choose a class with --positive")
+        scores[incomplete := np.isnan(scores).any(axis=1)] = np.nan
+        return Scored(study, Predictions(scores, np.where(incomplete, -1, scores.argmax(axis=1))), population)
+    rule = ThresholdRule.parse(options.threshold, any_scale=not are_probabilities(scores).all())
+    return Scored(study, Predictions(scores, scores), population).flagged_by(rule, population)
+
+
+def _from_model(data: Source, model: Model, options: Options, progress: Progress) -> Scored:
+    """Labels and patients are read as in training. The model's thresholds stand unless a rule is given."""
+    sheet = read_new_sheet(model, data, options)
+    options = _with_models_patients(options, model, sheet)
+    study = read_study(sheet, options, default_features=False, scheme=model.labels)
+    population, model = (
+        parse_prevalence(options.prevalence, model.names, model.task),
+        restated(model, options.prevalence),
+    )
+    inputs = read_inputs(model, _evaluated(study).sheet, options, progress)
+    study = replace(
+        study.noting([*inputs.notes, _assumed_prevalence(model, options)]),
+        id_column=inputs.id_column or study.id_column,
+    )
+    predictions, outcome = model.score(inputs.features).spread(inputs.usable), model.outcome
+    if not isinstance(outcome, Labels):
+        options.refuse("threshold", "applies to one finding, and this model has classes")
+        return Scored(study, predictions, population)
+    kept = [model.names.index(name) for name in study.scheme.names]
+    predictions = Predictions(predictions.risk[:, kept], predictions.decision[:, kept])
+    rule = str(model.options.get("threshold", "prevalence"))
+    scored = Scored(study, predictions, population[kept], outcome.threshold[kept], rule)
+    if "threshold" not in options.given:
+        return scored
+    return scored.flagged_by(ThresholdRule.parse(options.threshold), outcome.prevalence[kept])
+
+
+def _evaluated(study: Study) -> Cases:
+    return study.cases if study.test is None else study.test
+
+
+def _score_columns(sheet: Sheet, pattern: str, scheme: LabelScheme) -> list[Column]:
+    if _PLACEHOLDER not in pattern and len(scheme.names) > 1:
+        raise RarefitError(
+            f"--scores {pattern!r} names one column, and {quoted(scheme.names)} need one each. Write "
+            "{label} where the name goes, as in '{label}_pred', or choose one class with --positive."
+        )
+    names = [sheet.name_of(pattern.replace(_PLACEHOLDER, name), "--scores") for name in scheme.names]
+    if both := [name for name in names if name in scheme.columns]:
+        raise RarefitError(f"--scores {pattern!r} names the label column {both[0]!r}. Name the scores.")
+    return [sheet[name] for name in names]
+
+
+def _with_absent_classes(scheme: LabelScheme, sheet: Sheet, pattern: str) -> LabelScheme:
+    """A class that no row has can still be predicted wrongly, so its score column must compete too."""
+    before, _, after = pattern.partition(_PLACEHOLDER)
+    taken = {*scheme.columns, *(column.name for column in _score_columns(sheet, pattern, scheme))}
+    absent = [
+        name.removeprefix(before).removesuffix(after)
+        for name in sheet
+        if name not in taken and (before or after) and name.startswith(before) and name.endswith(after)
+        if not sheet[name].numbers.words and are_probabilities(sheet[name].numbers.values)
+    ]
+    return scheme.model_copy(update={"names": (*scheme.names, *absent), "values": (*scheme.values, *absent)})
+
+
+def _read_scores(column: Column) -> np.ndarray:
+    numbers = column.numbers
+    if word := next(iter(numbers.words), None):
+        raise RarefitError(
+            f"{column.place(word)}: the score {word!r} is not a finite number. Correct or empty the cell."
+        )
+    return numbers.values / 100 if numbers.unit == "%" else numbers.values
+
+
+def _score_notes(column: Column) -> Iterator[Note]:
+    name, missing = column.name, np.isnan(column.numbers.values)
+    if missing.any():
+        message = f"Left out {counted(int(missing.sum()), 'row')} with no score in {name!r}."
+        yield Note("warning", "missing_scores", name, message)
+    distinct = np.unique(column.numbers.values[~missing]).tolist()
+    if len(distinct) == 1:
+        yield Note("warning", "no_signal", name, f"{name!r} has no usable signal: every score is the same.")
+    elif distinct == [0, 1]:
+        message = (
+            f"{name!r} holds only 0 and 1, so its AUROC is the mean of sensitivity and specificity, and its "
+            "log loss and calibration mean little. Give the risks behind the decisions, if there are any."
+        )
+        yield Note("note", "yes_or_no_scores", name, message)
+
+
+def _assumed_prevalence(model: Model, options: Options) -> Note:
+    shares = zip(model.names, model.outcome.prevalence, strict=True)
+    message = f"The risks assume a prevalence of {listed(f'{percent(p)} for {name}' for name, p in shares)}."
+    if model.options.get("prevalence") and not options.prevalence:
+        message += " These rows count as that population. If their cases were oversampled, give --prevalence."
+    return Note("note", "prevalence", "model", message)
+
+
+def _with_models_patients(options: Options, model: Model, sheet: Sheet) -> Options:
+    """Unless told otherwise, the patient is found where training was told to find it."""
+    group, pattern = model.options.get("group"), model.options.get("group_pattern")
+    if options.group or options.group_pattern or (group or model.id_column or "") not in sheet:
+        return options
+    return options.but(**{"group": group, "group_pattern": pattern})

@@ -1,0 +1,109 @@
+"""`predict`: a saved model's risks and flags, or classes, for new rows or images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefit import images
+from rarefit.commands.output import check_file, check_suffix, new_file, write_csv
+from rarefit.commands.results import prediction_table
+from rarefit.features import Features
+from rarefit.model import Labels, Model
+from rarefit.model.file import model_file, read_model
+from rarefit.model.population import restated
+from rarefit.notes import Note, Progress, RarefitError, Say, silent
+from rarefit.options import Options
+from rarefit.sheets import Sheet, Source, read_sheet
+from rarefit.sheets.roles import find_id_column
+
+_SAMPLED_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A sheet as a model reads it. `features` holds the `usable` rows: those that lack no vector."""
+
+    features: Features
+    usable: np.ndarray
+    id_column: str | None
+    notes: list[Note]
+
+
+def predict(
+    model: str | Path | Model,
+    data: Source,
+    *,
+    progress: Progress = silent,
+    say: Say = silent,
+    **keywords: Any,
+) -> tuple[pd.DataFrame, list[Note]]:
+    """A row for each row of a sheet or DataFrame, or for each image of a folder; and what was found."""
+    options = Options.of("predict", **keywords)
+    if options.out is not None:
+        check_suffix(options.out, ".csv")
+        files = [data, options.embeddings, None if isinstance(model, Model) else model_file(model)]
+        check_file(options.out, options.force, [file for file in files if isinstance(file, str | Path)])
+    model = restated(read_model(model), options.prevalence)
+    if isinstance(data, str | Path) and model.embedding and (Path(data).is_dir() or images.is_image(data)):
+        data, options = images.folder_sheet(data), options.but(images=data)
+    sheet = read_new_sheet(model, data, options)
+    inputs = read_inputs(model, sheet, options, progress)
+    keys = dict.fromkeys(name for name in (inputs.id_column, model.group_column) if name and name in sheet)
+    values = model.labels.values if model.labels else ()
+    predictions = model.score(inputs.features)
+    table = prediction_table(model.names, values, sheet.frame(list(keys)), inputs.usable, predictions)
+    if options.out is not None:
+        with new_file(options.out, options.force) as path:
+            write_csv(table, path)
+    for k, (name, share) in enumerate(zip(model.names, model.outcome.prevalence, strict=True)):
+        line = f"{name}: risks assume a prevalence of {share:.2%}"
+        if isinstance(model.outcome, Labels):
+            threshold = model.outcome.threshold[k]
+            line += "; no flags" if np.isnan(threshold) else f"; flagged from {threshold:.3g}"
+        say(line)
+    return table, [*sheet.notes, *inputs.notes]
+
+
+def read_new_sheet(model: Model, data: Source, options: Options) -> Sheet:
+    """Unless told otherwise, it has a header if the training sheet had one."""
+    no_header = model.options.get("no_header") if options.no_header is None else options.no_header
+    return read_sheet(data, options.sheet, header=not no_header)
+
+
+def read_inputs(model: Model, sheet: Sheet, options: Options, progress: Progress = silent) -> Inputs:
+    """Read the model's columns, and join the rows to their vectors by id."""
+    if model.embedding is None and (options.images or options.embeddings):
+        raise RarefitError("The model was trained on columns alone. Leave out --images and --embeddings.")
+    source = open_vectors(options, model.embedding)
+    id = options.id or (model.id_column if model.id_column and model.id_column in sheet else None)
+    if source is None:
+        id_column = sheet.name_of(id, "--id") if id else find_id_column(sheet, taken=model.columns)
+        features = Features.read(model.blocks, sheet)
+        return Inputs(features, np.ones(sheet.n_rows, bool), id_column, list(features.notes))
+    id_column = key_column(sheet, source, id)
+    joined = source.join(sheet.frame([id_column])[id_column], sheet.source, progress)
+    features = Features.read(model.blocks, sheet.take(joined.found), joined.take(joined.found))
+    return Inputs(features, joined.found, id_column, [*features.notes, *joined.notes])
+
+
+def open_vectors(options: Options, trained_on: images.Provenance | None = None) -> images.Source | None:
+    return images.open_source(
+        options.images,
+        options.embeddings,
+        options.backbone,
+        trained_on,
+        options.device,
+        options.skip_bad_images,
+        options.scheduler,
+    )
+
+
+def key_column(sheet: Sheet, source: images.Source, id: str | None) -> str:
+    """The column that names each row's image or vector: `id`, or else the one that matches."""
+    if id:
+        return sheet.name_of(id, "--id")
+    sample = sheet.take(np.arange(0, sheet.n_rows, sheet.n_rows // _SAMPLED_ROWS + 1))
+    return source.id_column(sample.frame(sheet.names), sheet.source)

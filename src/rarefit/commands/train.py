@@ -1,0 +1,196 @@
+"""`train`: from a sheet to a validated model and its report."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rarefit.checks import check_sample_size, count_labels
+from rarefit.commands.dataset import Dataset, join, read
+from rarefit.commands.load import load
+from rarefit.commands.results import Split, measure_splits, rows_of
+from rarefit.commands.run import Run, start
+from rarefit.explain.effects import EFFECT_COLUMNS
+from rarefit.explain.explanation import explain_model
+from rarefit.features import EMBEDDING, Embedding, Features
+from rarefit.features.learning import learn_columns, learn_splines
+from rarefit.images.cluster import connect
+from rarefit.metrics.measure import CrossValidation
+from rarefit.metrics.subgroups import find_subgroups
+from rarefit.model import Labels
+from rarefit.notes import Note, Progress, RarefitError, Say, silent
+from rarefit.options import DECLARED, Options
+from rarefit.report.facts import Facts, Sample, Training, versions
+from rarefit.report.pages import training_report
+from rarefit.sheets import Source, Study
+from rarefit.text import quoted
+from rarefit.validation import Plan, Search, Validated, validate
+from rarefit.validation.sites import Folds, choose_folds
+
+_CLUSTER_BLOCK_BYTES = 64 * 2**20
+
+
+def train(
+    data: Source, labels: Any = None, *, progress: Progress = silent, say: Say = silent, **keywords: Any
+) -> Run:
+    """Fit a classifier to a sheet, a DataFrame or a folder with one subfolder of images for each class.
+
+    Every option of `rarefit train` is a keyword, with underscores for hyphens and a list where the
+    option can be repeated: `group="patient"`, `ignore=["site", "note_*"]`, `threshold="sensitivity=0.9"`,
+    `test=other_frame`. Nothing is written unless `out` is given; `Run.save` writes later.
+    """
+    options = start("train", labels=labels, **keywords)
+    study, source = read(data, options)
+    search = Search.of(options, study.scheme)
+    _check_early(study, options)
+    for line in study.describe():
+        say(line)
+    dataset = join(study, source, progress, say)
+    study, folds = choose_folds(dataset.study, options.folds, options.seed)
+    dataset = dataset.narrowed_to(study)
+
+    features, rows = _learn_features(dataset, options), rows_of(study.training)
+    search = search.over(features, options)
+    with _on_cluster(features, options.scheduler) as spread:
+        fitted = validate(spread, rows, Plan.of_folds(folds.of_row, nested=True), search, progress)
+    facts = {
+        "labels": study.scheme,
+        "id_column": study.id_column,
+        "group_column": study.group_column,
+        "options": options.recorded(name for name, one in DECLARED.items() if "train" in one.commands),
+        "versions": versions(),
+    }
+    fitted = replace(fitted, model=fitted.model.but(**facts))
+    return _to_run(dataset, folds, features, fitted, search, options, progress).saved_as_asked(options)
+
+
+def _check_early(study: Study, options: Options) -> None:
+    """Refuse now what would otherwise come to light after the slow work."""
+    targets = study.training.indicators(len(study.scheme.names))
+    if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
+        raise RarefitError(
+            f"{study.cases.sheet.source}: all training rows have the same {quoted(study.scheme.columns)}, so "
+            "there is nothing to learn. Check --labels, and --blank if a blank cell means negative."
+        )
+    find_subgroups(study.training.sheet, options.subgroup)
+    if study.test is not None:
+        find_subgroups(study.test.sheet, options.subgroup, study.training.sheet)
+        for name in study.features:
+            study.test.sheet.name_of(name, "The test set needs every feature")
+
+
+def _learn_features(dataset: Dataset, options: Options) -> Features:
+    study = dataset.study
+    features = learn_columns(study.training.sheet, study.features, options.penalised, options.reference)
+    features = replace(features, notes=[*features.notes, *check_sample_size(study, features.layout.width)])
+    if dataset.provenance is not None:
+        features = features.adding([Embedding(provenance=dataset.provenance)], **{EMBEDDING: dataset.vectors})
+    if options.splines == "on" or (options.splines == "auto" and options.penalised):
+        features = features.adding(learn_splines(features))
+    return features
+
+
+@contextmanager
+def _on_cluster(features: Features, scheduler: str | None) -> Iterator[Features]:
+    """With the vectors as a Dask array, whose row blocks stay on the workers."""
+    if scheduler is None:
+        yield features
+        return
+    with connect(scheduler) as client, client.as_current():
+        import dask.array as da
+
+        vectors = features.values[EMBEDDING]
+        n_blocks = max(sum(client.nthreads().values()), -(-vectors.nbytes // _CLUSTER_BLOCK_BYTES))
+        blocks = np.array_split(vectors, min(n_blocks, len(vectors)))
+        # Sent as tasks, one at a time: the scheduler can then give a lost worker's blocks to another.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            held = [
+                client.persist(da.from_array(np.asarray(block), chunks=-1, name=False)) for block in blocks
+            ]
+        yield features.adding([], **{EMBEDDING: da.concatenate(held)})
+
+
+def _to_run(
+    dataset: Dataset,
+    folds: Folds,
+    features: Features,
+    fitted: Validated,
+    search: Search,
+    options: Options,
+    progress: Progress,
+) -> Run:
+    study = dataset.study
+    explanation = explain_model(fitted, features, rows_of(study.training), options, progress)
+    model = load(fitted.model.but(average=explanation.average))
+    notes = [*study.notes, *features.notes, *_fit_notes(fitted, search, folds.count), *explanation.notes]
+
+    progress("Measuring", 0, 1)
+    assert fitted.held_out is not None
+    site_column = options.folds if isinstance(options.folds, str) else None
+    cv = CrossValidation(folds.of_row, model.layout.width, site_column, folds.sites)
+    splits, test = [Split(study.cases, study.used, fitted.held_out, cv, fitted.variants)], None
+    if study.test is not None:
+        test = study.test.take(dataset.test_usable)
+        inputs = Features.read(model.blocks, test.sheet, dataset.test_vectors)
+        splits.append(Split(study.test, dataset.test_usable, model.score(inputs)))
+        notes += inputs.notes
+    thresholds = model.outcome.threshold if isinstance(model.outcome, Labels) else None
+    measured, tables = measure_splits(
+        study, splits, options, thresholds=thresholds, validated=fitted.enough, population=search.population
+    )
+    notes += [note for each in measured.values() for note in each.notes]
+    progress("Measuring", 1, 1)
+
+    tables |= {
+        "labels": count_labels(study.training, study.scheme),
+        "effects": explanation.effects[EFFECT_COLUMNS],
+    }
+    facts = Facts.of(
+        "train", options, study, study.training, tables["labels"], notes, search.population, measured=measured
+    )
+    training = Training(options, fitted, folds.count, explanation, None if test is None else Sample.of(test))
+    return Run(tables, notes, partial(training_report, facts, training), model, measured, explanation)
+
+
+def _fit_notes(fitted: Validated, search: Search, n_folds: int) -> Iterator[Note]:
+    model = fitted.model
+    if not isinstance(model.outcome, Labels):
+        for name in np.array(model.names)[~fitted.enough].tolist():
+            yield _not_validated(name, "patients", n_folds, "The model can still predict it")
+        if not fitted.converged.all():
+            yield _not_converged(model.outcome.strategy)
+        return
+    for k, name in enumerate(model.names):
+        if not fitted.enough[k]:
+            base_rate = fitted.tuning[k] == "base rate"
+            then = "It is predicted at its base rate" if base_rate else "It was fitted all the same"
+            yield _not_validated(name, "positive or negative patients", n_folds, then)
+        elif not model.coef[k].any():
+            message = f"{name!r} has no usable signal: its risk is constant, so it has no threshold or flags."
+            yield Note("warning", "no_signal", name, message)
+        if fitted.tuning[k] == "borrowed":
+            message = f"{name!r} has too few positives to tune a penalty, and borrowed one."
+            yield Note("note", "borrowed_penalty", name, message)
+        if not fitted.converged[k] and fitted.tuning[k] != "base rate":
+            yield _not_converged(name)
+        if search.population is not None and search.population[k] > 0:
+            message = f"The risks of {name!r} were restated for a prevalence of {search.population[k]:.3g}."
+            yield Note("note", "prevalence", name, message)
+
+
+def _not_validated(name: str, lacking: str, n_folds: int, then: str) -> Note:
+    message = (
+        f"{name!r} has fewer {lacking} than the {n_folds} folds, so it cannot be validated. "
+        f"{then}, and it is left out of every average."
+    )
+    return Note("warning", "not_validated", name, message)
+
+
+def _not_converged(name: str) -> Note:
+    message = f"The fit for {name!r} did not converge. Use --penalty ridge or firth, or fewer features."
+    return Note("warning", "not_converged", name, message)

@@ -1,0 +1,85 @@
+"""What every block of terms can do, and the simplest block: an embedding."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from rarefit.images import Provenance
+from rarefit.stored import Stored
+
+EMBEDDING = "(embedding)"
+
+Scale = Annotated[float, Field(gt=0)]
+Values = Mapping[str, Any]
+"""Each column as it was read: numbers with NaN for missing, or positions among a category's levels."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """One column of the matrix. It holds (raw value - centre) / scale.
+
+    `formula` is how the equation writes the raw value, less `origin`.
+    """
+
+    name: str
+    column: str
+    kind: Literal["number", "missing", "level", "curve"]
+    formula: str
+    level: str | None = None
+    reference: str | None = None
+    centre: float = 0.0
+    scale: float = 1.0
+    origin: float = 0.0
+
+
+class Block(Stored):
+    """A group of terms. Blocks that share a `name` describe the same column, and are explained together."""
+
+    group: ClassVar[str]
+    """Blocks of one group make one matrix, and a candidate model takes or leaves them together."""
+    name: str
+
+    @property
+    def terms(self) -> list[Term]:
+        """The terms that have a name of their own."""
+        return []
+
+    @property
+    def width(self) -> int:
+        return len(self.terms)
+
+    def encode(self, values: Values) -> Any:
+        """The (rows, width) matrix; or, where at most one term is 1, that term's position in each row."""
+        raise NotImplementedError
+
+    def definitions(self) -> list[str]:
+        """The lines that the equation needs to explain this block's terms."""
+        return []
+
+
+class Embedding(Block):
+    """A vector for each row, used as it is."""
+
+    group: ClassVar = "embedding"
+    kind: Literal["embedding"] = "embedding"
+    name: str = EMBEDDING
+    provenance: Provenance
+
+    @property
+    def width(self) -> int:
+        return self.provenance.dimension
+
+    def encode(self, values: Values) -> Any:
+        return values[self.name]
+
+
+def literal(text: str | None) -> str:
+    """A name or level as the equation writes it."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def distance(column: str, origin: float) -> str:
+    return f"{literal(column)} {'+' if origin < 0 else '-'} {abs(origin):.15g}"

@@ -1,0 +1,277 @@
+"""Numbers and categories: how a column is read and becomes terms. No label plays a part in it."""
+
+from dataclasses import replace
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from rarefit.features.blocks import Block, Scale, Term, Values, distance, literal
+from rarefit.notes import Note, RarefitError
+from rarefit.sheets.cells import Column
+from rarefit.sheets.levels import common_levels
+from rarefit.sheets.numbers import STRAY_WORDS, Mark, Numbers
+from rarefit.sheets.spelling import match, natural_order, suggestion
+from rarefit.text import counted, quoted
+
+MISSING_LEVEL = "(missing)"
+OTHER_LEVEL = "(other)"
+
+
+class Number(Block):
+    """The scaled value, the median where it is missing, and a term that says where that was."""
+
+    group: ClassVar = "columns"
+    kind: Literal["number"] = "number"
+    median: float
+    centre: float
+    scale: Scale
+    low: float
+    high: float
+    marks_missing: bool
+    unit: str = ""
+    decimal: Mark | None = None
+    has_words: bool = False
+
+    @classmethod
+    def fit(cls, column: Column) -> Self:
+        numbers = _unambiguous(column)
+        known = np.sort(numbers.values)
+        n_known = int(np.searchsorted(known, np.nan))
+        known = known[:n_known] if n_known else np.zeros(1)
+        median = (known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2
+        binary = known[0] >= 0 and known[-1] <= 1 and ((known == 0) | (known == 1)).all()
+        return cls(
+            name=column.name,
+            median=median,
+            centre=0.0 if binary or median == 0 else known.mean(),  # Mostly zero stays mostly zero.
+            scale=1.0 if binary else known.std() or 1.0,
+            low=known[0],
+            high=known[-1],
+            marks_missing=n_known < len(column),
+            unit=numbers.unit,
+            decimal=numbers.decimal,
+            has_words=bool(numbers.words),
+        )
+
+    @property
+    def terms(self) -> list[Term]:
+        # Values far from zero are measured from their centre, or eight digits would not be enough.
+        origin = self.centre if abs(self.centre) > 100 * self.scale else 0.0
+        formula = f"({distance(self.name, origin)})" if origin else literal(self.name)
+        value = Term(self.name, self.name, "number", formula, None, None, self.centre, self.scale, origin)
+        missing = Term(
+            f"{self.name} {MISSING_LEVEL}", self.name, "missing", f"[{literal(self.name)} is missing]"
+        )
+        return [value, missing] if self.marks_missing else [value]
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_missing
+
+    def read(self, column: Column) -> tuple[np.ndarray, list[Note]]:
+        """The column's values in the sheet's units, NaN where missing."""
+        numbers = self._numbers(column)
+        return numbers.values, self._substitutes(column, numbers) + self._surprises(column, numbers.values)
+
+    def encode(self, values: Values) -> np.ndarray:
+        missing = np.isnan(values[self.name])
+        block = np.empty((self.width, len(missing)))
+        np.subtract(values[self.name], self.centre, out=block[0])
+        block[0, missing] = self.median - self.centre
+        block[0] /= self.scale
+        block[1:] = missing
+        return block.T
+
+    def definitions(self) -> list[str]:
+        unit = f"  # in {literal(self.unit)}" if self.unit else ""
+        return [f"{literal(self.name)}: missing counts as {self.median:.15g}{unit}"]
+
+    def _numbers(self, column: Column) -> Numbers:
+        if column.numbers.decimal is None and column.is_text:
+            column = self._with_decimal_mark(column)
+        numbers = _unambiguous(column)
+        if numbers.words and (self.low, self.high) == (0, 1):
+            answers = match(column.categories.names, ["0", "1"])
+            if -1 not in answers:
+                return Numbers(column.categories.spread(answers, np.nan))
+        if not self.has_words and sum(numbers.words.values()) > STRAY_WORDS * len(column):
+            word = next(iter(numbers.words))
+            raise RarefitError(
+                f"{column.place(word)}: {quoted([word])} is not a number, and the model was trained on "
+                "numbers here. Correct the cell, or leave it empty if the value is unknown."
+            )
+        if numbers.unit not in ("", self.unit) and self.unit:
+            raise RarefitError(
+                f"{column.origin.source}, column {self.name!r}: the values are in {numbers.unit!r}, but the "
+                f"model was trained on {self.unit!r}. Convert them."
+            )
+        return numbers
+
+    def _with_decimal_mark(self, column: Column) -> Column:
+        """A file that does not show its mark has that of training, unless only the other fits the range."""
+        marks: list[Mark] = [",", "."] if self.decimal == "," else [".", ","]
+        for mark in marks:
+            marked = replace(column, origin=replace(column.origin, decimal=mark))
+            if not self._far(marked.numbers.values).any():
+                return marked
+        return column
+
+    def _far(self, values: np.ndarray) -> np.ndarray:
+        reach = max((self.high - self.low) / 2, 3 * self.scale)
+        return (values < self.low - reach) | (values > self.high + reach)
+
+    def _substitutes(self, column: Column, numbers: Numbers) -> list[Note]:
+        notes = []
+        if numbers.words:
+            cells = counted(sum(numbers.words.values()), "cell")
+            summary = f"{self.name!r} holds numbers; {cells} without one were read as missing"
+            message = f"{summary}: {quoted(numbers.words)} ({column.place(next(iter(numbers.words)))})."
+            notes.append(Note("warning", "not_a_number", self.name, message, f"{summary}."))
+        if numbers.censored:
+            above = sum(n for text, n in numbers.censored.items() if text[0] in ">≥")
+            below = sum(numbers.censored.values()) - above
+            message = (
+                f"{self.name!r} has {counted(below, 'value')} below a limit (<x, read as x/2) "
+                f"and {above:,} above one (>x, read as x)."
+            )
+            notes.append(Note("note", "censored", self.name, message))
+        if numbers.unit:
+            message = f"{self.name!r} was read as numbers in {numbers.unit!r}."
+            notes.append(Note("note" if self.unit else "warning", "unit", self.name, message))
+        return notes
+
+    def _surprises(self, column: Column, values: np.ndarray) -> list[Note]:
+        notes, far = [], np.flatnonzero(self._far(values))
+        if len(far):
+            summary = (
+                f"{self.name!r} has {counted(len(far), 'value')} far outside the training range, "
+                f"{self.low:.6g} to {self.high:.6g}. The model extrapolates there: check the units."
+            )
+            first = f"{values[far[0]]:.6g} in {column.origin.source}, row {column.origin.rows[far[0]]}"
+            notes.append(Note("warning", "out_of_range", self.name, f"{summary} First: {first}.", summary))
+        if not self.marks_missing and (missing := np.isnan(values)).any():
+            message = (
+                f"{self.name!r} is missing in {counted(int(missing.sum()), 'row')} of "
+                f"{column.origin.source}. The training median, {self.median:.6g}, was used."
+            )
+            notes.append(Note("warning", "missing_values", self.name, message))
+        return notes
+
+
+class Category(Block):
+    """A 0/1 term for each level in `indicated`. A level that training did not keep is read as `fallback`."""
+
+    group: ClassVar = "columns"
+    kind: Literal["category"] = "category"
+    levels: tuple[str, ...]
+    indicated: tuple[str, ...]
+    reference: str
+    fallback: str
+
+    @model_validator(mode="after")
+    def _names_are_levels(self) -> Self:
+        repeats = len(set(self.indicated)) < len(self.indicated)
+        if repeats or not {*self.indicated, self.reference, self.fallback} <= set(self.levels):
+            raise ValueError("indicated, reference and fallback must be among the levels")
+        return self
+
+    @classmethod
+    def fit(cls, column: Column, reference: str | None, penalised: bool) -> tuple[Self, list[Note]]:
+        """A penalty treats levels alike only if each has a term; without one, the reference has none."""
+        spellings = column.categories.spellings()
+        # Where letter case is all that differs, as in the genotypes AA, Aa and aa, it counts.
+        found, notes = column.categories.merged(spellings if len(spellings) > 1 else [], column.name)
+        kept = common_levels(found)
+        levels = sorted((found.names[level] for level in kept), key=natural_order)
+        if n_pooled := len(found.names) - len(kept):
+            message = f"{counted(n_pooled, 'rare level')} of {column.name!r} were pooled as {OTHER_LEVEL}."
+            notes.append(Note("note", "rare_levels", column.name, message))
+        if markers := sorted(set(column.text.names) - set(column.categories.names)):
+            message = (
+                f"In {column.name!r}, {quoted(markers)} was read as missing, which is a level of its own."
+            )
+            notes.append(Note("note", "missing_values", column.name, message))
+        special = [name for name, n in ((OTHER_LEVEL, n_pooled), (MISSING_LEVEL, found.n_missing)) if n]
+        levels = list(dict.fromkeys(levels + special))
+        reference = levels[0] if reference is None else _named_level(reference, levels, column.name)
+        fitted = cls(
+            name=column.name,
+            levels=tuple(levels),
+            indicated=tuple(
+                level for level in levels if level != reference or (penalised and len(levels) > 2)
+            ),
+            reference=reference,
+            fallback=OTHER_LEVEL if n_pooled else found.names[kept[0]] if found.names else MISSING_LEVEL,
+        )
+        return fitted, notes
+
+    @property
+    def terms(self) -> list[Term]:
+        formulas = {level: f"[{literal(self.name)} is {literal(level)}]" for level in self.indicated}
+        return [
+            Term(f"{self.name}={level}", self.name, "level", formula, level, self.reference)
+            for level, formula in formulas.items()
+        ]
+
+    @property
+    def width(self) -> int:
+        return len(self.indicated)
+
+    @property
+    def blank(self) -> str:
+        """The level that an empty cell counts as."""
+        return MISSING_LEVEL if MISSING_LEVEL in self.levels else self.fallback
+
+    def read(self, column: Column) -> tuple[np.ndarray, list[Note]]:
+        """Each row's position among `levels`."""
+        found = column.categories
+        known = [level for level in self.levels if level != MISSING_LEVEL]
+        levels = [known[i] if i >= 0 else None for i in match(found.names, known)]
+        unseen = {
+            name: n for name, n, level in zip(found.names, found.counts, levels, strict=True) if not level
+        }
+        if found.n_missing and self.blank != MISSING_LEVEL:
+            unseen[MISSING_LEVEL] = found.n_missing
+        position = {level: k for k, level in enumerate(self.levels)}
+        positions = [position[level or self.fallback] for level in levels]
+        return found.spread(positions, position[self.blank], np.int32), self._unseen_notes(column, unseen)
+
+    def encode(self, values: Values) -> np.ndarray:
+        term = {level: k for k, level in enumerate(self.indicated)}
+        return np.array([term.get(level, -1) for level in self.levels], np.int32)[values[self.name]]
+
+    def definitions(self) -> list[str]:
+        named = ", ".join(
+            literal(level) for level in self.levels if level not in (MISSING_LEVEL, OTHER_LEVEL)
+        )
+        return [
+            f"{literal(self.name)}: missing counts as {literal(self.blank)}; "
+            f"anything but {{{named}}} as {literal(self.fallback)}"
+        ]
+
+    def _unseen_notes(self, column: Column, unseen: dict[str, int]) -> list[Note]:
+        if not unseen:
+            return []
+        rule = "the pool of rare levels" if self.fallback == OTHER_LEVEL else "the most common level"
+        summary = (
+            f"In {counted(int(sum(unseen.values())), 'row')} of {column.origin.source}, {self.name!r} has a "
+            f"level that the model has not learned. It was read as {self.fallback!r}, {rule} in training"
+        )
+        return [Note("warning", "new_level", self.name, f"{summary}: {quoted(unseen)}.", f"{summary}.")]
+
+
+def _unambiguous(column: Column) -> Numbers:
+    if cell := column.numbers.ambiguous:
+        raise RarefitError(
+            f"{column.place(cell)}: the comma in {cell!r} may mark decimals or thousands, and no other cell "
+            "shows which. Save the column with decimal points and no thousands separators."
+        )
+    return column.numbers
+
+
+def _named_level(name: str, levels: list[str], column: str) -> str:
+    (position,) = match([name], levels)
+    if position < 0:
+        raise RarefitError(f"--reference: {column!r} has no level {name!r}. {suggestion(name, levels)}")
+    return levels[position]

@@ -1,0 +1,131 @@
+"""Blocks together with some rows' values: the matrices that a model's coefficients multiply."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from rarefit.features.blocks import EMBEDDING, Embedding, Values
+from rarefit.features.columns import Category, Number
+from rarefit.features.layout import Layout
+from rarefit.features.splines import Spline
+from rarefit.images import Provenance
+from rarefit.notes import Note, RarefitError
+from rarefit.rows import in_row_blocks
+from rarefit.sheets.cells import Column
+from rarefit.sheets.spelling import suggestion
+from rarefit.text import quoted
+
+AnyBlock = Annotated[Number | Category | Embedding | Spline, Field(discriminator="kind")]
+
+ALWAYS = ("columns", "embedding")  # The groups of blocks that every candidate model has.
+SPARSE_TERMS = 200  # Narrower than this, or fuller than the next, dense products are faster.
+SPARSE_DENSITY = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`notes` say what was found on reading the `values`."""
+
+    blocks: tuple[AnyBlock, ...]
+    values: Values
+    notes: Sequence[Note] = ()
+    _assembled: dict[str, Any] = field(default_factory=dict)  # By group, and shared with `using`.
+
+    @classmethod
+    def read(cls, blocks: Sequence[AnyBlock], sheet: Mapping[str, Column], vectors: Any = None) -> Self:
+        """Columns are found by name, and read as they were in training whatever their cells look like now."""
+        readers = {block.name: block for block in blocks if isinstance(block, Number | Category)}
+        # A loose spelling must not borrow a column that is another feature's: `x_11` is not `x1_1`.
+        if absent := [name for name in readers if name not in sheet or name != sheet[name].name in readers]:
+            source = next(iter(sheet.values())).origin.source
+            raise RarefitError(
+                f"{source} lacks the column{'s' if len(absent) > 1 else ''} {quoted(absent, most=20)}, which "
+                f"the model needs. {suggestion(absent[0], list(sheet))}"
+            )
+        values, notes = {} if vectors is None else {EMBEDDING: vectors}, []
+        for name, block in readers.items():
+            values[name], found = block.read(sheet[name])
+            notes += found
+        return cls(tuple(blocks), values, notes)
+
+    @classmethod
+    def of_matrix(cls, X: Any) -> Self:
+        """An array, a memory map, a CSR matrix or a Dask array, used as it is."""
+        return cls((Embedding(provenance=Provenance(dimension=X.shape[1], recipe=None)),), {EMBEDDING: X})
+
+    def adding(self, blocks: Sequence[AnyBlock], **values: Any) -> Self:
+        return replace(self, blocks=(*self.blocks, *blocks), values={**self.values, **values})
+
+    def using(self, groups: Collection[str]) -> Self:
+        """With only these of the groups that a candidate may leave out."""
+        return replace(self, blocks=tuple(b for b in self.blocks if b.group in ALWAYS or b.group in groups))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.blocks, {name: values[rows] for name, values in self.values.items()})
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.blocks)
+
+    @property
+    def n_rows(self) -> int:
+        return next(iter(self.values.values())).shape[0]
+
+    @property
+    def parts(self) -> list[Any]:
+        """The matrices that stand side by side, one for each group of blocks."""
+        return list(self._parts())
+
+    def times(self, coef: np.ndarray) -> Iterator[np.ndarray]:
+        """X @ coef.T in float64, for a few rows at a time."""
+        row_width = sum(1 if isinstance(block, Category) else block.width for block in self.blocks)
+        for rows in in_row_blocks(self.n_rows, max(len(coef), row_width)):
+            product, start = 0, 0
+            for part in self.take(rows)._parts():
+                product += part @ coef[:, start : (start := start + part.shape[1])].T
+            yield np.asarray(product)
+
+    def _parts(self) -> Iterator[Any]:
+        for group, members in groupby(self.blocks, lambda block: block.group):
+            blocks = list(members)
+            if isinstance(blocks[0], Embedding):
+                yield blocks[0].encode(self.values)
+                continue
+            if group not in self._assembled:
+                encoded = [block.encode(self.values).T for block in blocks]
+                self._assembled[group] = _assemble(encoded, [block.width for block in blocks], self.n_rows)
+            yield self._assembled[group]
+
+
+def _assemble(blocks: Sequence[np.ndarray], widths: Sequence[int], n_rows: int) -> Any:
+    """Each block is given as its (width, rows) values, or as each row's term."""
+    starts = np.cumsum([0, *widths])
+    if starts[-1] > SPARSE_TERMS:
+        filled = sum(np.count_nonzero(block if block.ndim == 2 else block >= 0) for block in blocks)
+        if filled < SPARSE_DENSITY * n_rows * starts[-1]:
+            return _assemble_sparse(blocks, starts, n_rows)
+    matrix = np.empty((starts[-1], n_rows))
+    for block, start, width in zip(blocks, starts, widths, strict=False):
+        matrix[start : start + width] = block if block.ndim == 2 else np.arange(width)[:, None] == block
+    return matrix.T
+
+
+def _assemble_sparse(blocks: Sequence[np.ndarray], starts: np.ndarray, n_rows: int) -> Any:
+    from scipy.sparse import csr_array  # Slow to import, and most tables do not need it.
+
+    entries = []
+    for block, start in zip(blocks, starts, strict=False):
+        if block.ndim == 2:
+            terms, rows = np.nonzero(block)
+            values = block[terms, rows]
+        else:
+            rows = np.flatnonzero(block >= 0)
+            terms, values = block[rows], np.ones(len(rows))
+        entries.append((values, rows.astype(np.int32), (terms + start).astype(np.int32)))
+    values, rows, terms = map(np.concatenate, zip(*entries, strict=True))
+    return csr_array((values, (rows, terms)), shape=(n_rows, starts[-1]))

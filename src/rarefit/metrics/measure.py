@@ -1,0 +1,220 @@
+"""The one path from predictions to measured tables, for `train` and `evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rarefit.metrics.caveats import caveats
+from rarefit.metrics.curves import Columns
+from rarefit.metrics.intervals import Cohort, Estimate, Z
+from rarefit.metrics.observed import MACRO, Estimates, Observed, Results, compare
+from rarefit.metrics.scoring import SIZE_COLUMNS, are_probabilities, flag_counts, sizes
+from rarefit.notes import Note
+from rarefit.rows import Predictions, Rows
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """How held-out predictions came about. `sites` names each fold, in order, under `--folds COL`."""
+
+    fold: np.ndarray
+    n_features: int  # Columns of the design matrix: the more, the wider the intervals of a weak model.
+    site_column: str | None = None
+    sites: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The results on one split. No table holds a row's own values, and an undefined value is NaN.
+
+    metrics      split, label, metric, value, low, high. `macro` rows where there are several labels.
+    comparison   variant, then as `metrics`. Paired differences are the variants named "B minus A".
+                 Multiclass variants add `error`, `learners` and `seconds` under `macro`.
+    subgroups    subgroup ("COLUMN=LEVEL", sites too), then as `metrics`.
+    subgroup_counts  subgroup, label, rows, positives, patients, positive_patients.
+    counts       One row for each label: label, rows, positives, patients, positive_patients,
+                 prevalence (in these rows), assumed_prevalence (the population's, if given), in_macro,
+                 probabilities (False: scores that only rank), threshold, implied_cost, tp, fp, fn, tn,
+                 and, at the assumed prevalence, flagged_share and of 1,000 rows: found_per_1000,
+                 missed_per_1000, false_alarms_per_1000, cleared_per_1000.
+    roc          label, false_positive_rate, sensitivity. Averaged over folds, as AUROC is.
+    precision_recall  label, recall, precision. Likewise.
+    calibration  label, risk, observed, low, high: a smooth curve with its band.
+    spread       label, left, right, positives, negatives: a histogram of the risks.
+    grid         label, threshold, tp, fp, fn, tn, sensitivity, specificity, ppv, npv, net_benefit,
+                 treat_all: the slider and the decision curve. It includes the label's own threshold.
+    confusion    Multiclass only: counts, true classes down and predicted classes across.
+
+    A label that could not be measured has empty metrics and no rows in the curves.
+    """
+
+    split: str
+    metrics: pd.DataFrame
+    comparison: pd.DataFrame
+    subgroups: pd.DataFrame
+    subgroup_counts: pd.DataFrame
+    counts: pd.DataFrame
+    roc: pd.DataFrame
+    precision_recall: pd.DataFrame
+    calibration: pd.DataFrame
+    spread: pd.DataFrame
+    grid: pd.DataFrame
+    confusion: pd.DataFrame | None
+    notes: list[Note]
+
+
+LABEL_METRICS = (
+    "auroc",
+    "average_precision",
+    "brier",
+    "log_loss",
+    "observed_over_expected",
+    "calibration_intercept",
+    "calibration_slope",
+    "threshold",
+    "sensitivity",
+    "specificity",
+    "ppv",
+    "npv",
+    "f1",
+)
+_METRIC_COLUMNS = ["split", "label", "metric", "value", "low", "high"]
+_CURVE_COLUMNS = {
+    "roc": "false_positive_rate sensitivity",
+    "precision_recall": "recall precision",
+    "calibration": "risk observed low high",
+    "spread": "left right positives negatives",
+    "grid": "threshold tp fp fn tn sensitivity specificity ppv npv net_benefit treat_all",
+}
+
+
+def measure(
+    names: Sequence[str],
+    rows: Rows,
+    predictions: Predictions,
+    *,
+    cv: CrossValidation | None = None,
+    thresholds: np.ndarray | None = None,
+    validated: np.ndarray | None = None,
+    population: np.ndarray | None = None,
+    subgroups: Mapping[str, np.ndarray] | None = None,
+    variants: Mapping[str, Predictions] | None = None,
+    costs: Mapping[str, Mapping[str, float]] | None = None,
+    seed: int = 0,
+) -> Measured:
+    """Measure one split: "cv" with `cv`, otherwise "test".
+
+    A class beyond `names` was never trained on, and is an error. `thresholds` are the final model's, on
+    the scale of the risks. Labels not `validated` stay out of `macro`. `population` holds the prevalence
+    that each label's risks assume, or NaN. Each of the `variants` is compared with the first, and its
+    `costs`, such as seconds, are listed with it.
+    """
+    split, n_labels = "cv" if cv else "test", len(names)
+    populations = [p if p > 0 else None for p in (np.zeros(n_labels) if population is None else population)]
+    if n_labels > 1:  # As in normo-, micro- and macroalbuminuria: such a class must not pass for the average.
+        names = [f"{name} (label)" if name == MACRO else name for name in names]
+    observed = Observed(
+        names,
+        rows.targets,
+        Cohort.of(len(rows), rows.patients, cv.fold if cv else None, seed),
+        validated=[True] * n_labels if validated is None else validated.tolist(),
+        probabilities=are_probabilities(predictions.risk).tolist(),
+        population=populations,
+        z=[Z] * n_labels,
+        cross_validated=cv is not None,
+    )
+    thresholds = np.full(n_labels, np.nan) if thresholds is None else thresholds
+    labels = [_measure_label(observed, predictions, j, float(thresholds[j]), cv) for j in range(n_labels)]
+    observed, by_label = replace(observed, z=[one.z for one in labels]), [one.estimates for one in labels]
+    results, counts = observed.results(by_label, predictions), pd.DataFrame([one.counts for one in labels])
+    by_subgroup, subgroup_sizes = _by_subgroup(observed, predictions, subgroups or {}, cv)
+    curves = {name: one.curves for name, one in zip(names, labels, strict=True)}
+    return Measured(
+        split,
+        metrics=pd.DataFrame(_metric_rows(split, results), columns=_METRIC_COLUMNS),
+        comparison=_stacked("variant", split, compare(observed, variants or {}, costs or {})),
+        subgroups=_stacked("subgroup", split, by_subgroup),
+        subgroup_counts=pd.DataFrame(subgroup_sizes, columns=["subgroup", "label", *SIZE_COLUMNS]),
+        counts=counts,
+        confusion=observed.confusion(predictions),
+        notes=caveats(observed, counts, by_label),
+        **{table: _curve_table(table, curves) for table in _CURVE_COLUMNS},
+    )
+
+
+class _LabelSummary(NamedTuple):
+    """All that is kept of a label, so that one label's rows are held at a time."""
+
+    estimates: Estimates
+    counts: dict[str, object]
+    curves: dict[str, Columns]
+    z: float
+
+
+def _measure_label(
+    observed: Observed, predictions: Predictions, j: int, threshold: float, cv: CrossValidation | None
+) -> _LabelSummary:
+    label = observed.scored(predictions, j)
+    if cv:
+        label = replace(label, z=label.ranking.widened_z(cv.n_features))
+    estimates = observed.estimates(label, j) | {"threshold": Estimate(threshold)}
+    counts = {"label": observed.names[j], **sizes(label), "in_macro": observed.in_macro(estimates, j)}
+    curves = label.curves(threshold) if observed.reports(j) else {}
+    return _LabelSummary(estimates, counts | flag_counts(label, threshold), curves, label.z)
+
+
+def _by_subgroup(
+    observed: Observed,
+    predictions: Predictions,
+    subgroups: Mapping[str, np.ndarray],
+    cv: CrossValidation | None,
+) -> tuple[dict[str, Results], list[dict[str, object]]]:
+    """The results and the sizes of each subgroup and site."""
+    parts = [(name, rows, observed) for name, rows in subgroups.items()]
+    if cv and cv.site_column is not None:
+        # One site, scored by a model that never saw it, is an ordinary test set.
+        alone = replace(observed, z=[Z] * len(observed.names))
+        parts += [
+            (f"{cv.site_column}={site}", np.flatnonzero(cv.fold == fold), alone)
+            for fold, site in enumerate(cv.sites)
+        ]
+    results, size_rows = {}, []
+    for subgroup, rows, whole in parts:
+        part = whole.take(rows)
+        predicted = predictions.take(rows)
+        by_label = []
+        for j, name in enumerate(part.names):
+            label = part.scored(predicted, j)
+            by_label.append(part.estimates(label, j))
+            size_rows.append({"subgroup": subgroup, "label": name, **sizes(label)})
+        results[subgroup] = part.results(by_label, predicted)
+    return results, size_rows
+
+
+def _metric_rows(split: str, results: Results) -> list[tuple[object, ...]]:
+    """Every label lists every metric, so that what is undefined shows as empty."""
+    rows: list[tuple[object, ...]] = []
+    for label, estimates in results:
+        expected = [name for name in LABEL_METRICS if name != "threshold" or name in estimates]
+        for metric in dict.fromkeys([*expected, *estimates]):
+            estimate = estimates.get(metric) or Estimate()
+            rows.append((split, label, metric, estimate.value, estimate.low, estimate.high))
+    return rows
+
+
+def _stacked(column: str, split: str, results: Mapping[str, Results]) -> pd.DataFrame:
+    rows = [(name, *row) for name, each in results.items() for row in _metric_rows(split, each)]
+    return pd.DataFrame(rows, columns=[column, *_METRIC_COLUMNS])
+
+
+def _curve_table(table: str, curves: Mapping[str, Mapping[str, Columns]]) -> pd.DataFrame:
+    parts = {label: tables[table] for label, tables in curves.items() if table in tables}
+    names = _CURVE_COLUMNS[table].split()
+    if not parts:
+        return pd.DataFrame(columns=["label", *names])
+    labels = [label for label, columns in parts.items() for _ in columns[names[0]]]
+    stacked = {name: np.concatenate([columns[name] for columns in parts.values()]) for name in names}
+    return pd.DataFrame({"label": labels, **stacked})

@@ -1,0 +1,100 @@
+"""A fitted model: everything needed to predict. Validation returns it, and all else reads it."""
+
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rarefit.features import EMBEDDING, AnyBlock, Category, Embedding, Features, Layout, Number
+from rarefit.images import Provenance
+from rarefit.model.equation import equation
+from rarefit.model.outcome import AnyOutcome, Classes
+from rarefit.rows import Predictions
+from rarefit.sheets import LabelScheme
+from rarefit.stored import Matrix, Stored, Vector, require_length
+
+
+class Model(Stored):
+    """logits = X @ coef.T + intercept, where X holds the blocks' terms. `outcome` turns them into risks."""
+
+    blocks: Annotated[tuple[AnyBlock, ...], Field(min_length=1)]
+    coef: Matrix  # (learners, terms)
+    intercept: Vector
+    outcome: AnyOutcome
+
+    # Facts about training. A model predicts without them.
+    labels: LabelScheme | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    average: Vector | None = None  # The training mean of each term, from which contributions are measured.
+    options: dict[str, Any] = Field(default={})
+    versions: dict[str, str] = Field(default={})
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        code, of_classes = self.outcome.code, isinstance(self.outcome, Classes)
+        require_length(len(self.names) if code is None else code.shape[1], coef=self.coef)
+        require_length(len(self.coef), intercept=self.intercept)
+        require_length(self.layout.width, coef=self.coef.T, average=self.average)
+        if self.labels and (self.labels.names, self.labels.task == "multiclass") != (
+            self.outcome.names,
+            of_classes,
+        ):
+            raise ValueError("labels and outcome do not agree")
+        if unread := {block.name for block in self.blocks} - {*self.columns, EMBEDDING}:
+            raise ValueError(f"no block reads the column {min(unread)!r}")
+        return self
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.blocks)
+
+    @property
+    def names(self) -> list[str]:
+        """The labels, or the classes."""
+        return list(self.outcome.names)
+
+    @property
+    def task(self) -> str:
+        if isinstance(self.outcome, Classes):
+            return "multiclass"
+        return "binary" if len(self.names) == 1 else "multilabel"
+
+    @property
+    def columns(self) -> list[str]:
+        """The sheet's columns that the model reads."""
+        return [block.name for block in self.blocks if isinstance(block, Number | Category)]
+
+    @property
+    def embedding(self) -> Provenance | None:
+        """How the vectors that the model needs are made."""
+        return next((block.provenance for block in self.blocks if isinstance(block, Embedding)), None)
+
+    @property
+    def equation(self) -> str:
+        """The whole model as plain text, from which a risk can be computed by hand."""
+        positive = self.labels.positive if self.labels else {}
+        return equation(self.layout, self.coef, self.intercept, self.outcome, positive)
+
+    def score(self, features: Features) -> Predictions:
+        products = features.times(self.coef)
+        return Predictions.stack([self.outcome.predict(product + self.intercept) for product in products])
+
+    def but(self, **changes: Any) -> Self:
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+    def with_outcome(self, outcome: AnyOutcome) -> Self:
+        """Unless a code stands between, the outcome's calibration is folded into the coefficients."""
+        if outcome.code is not None:
+            return self.but(outcome=outcome)
+        return self.but(
+            coef=self.coef * outcome.slope[:, None],
+            intercept=self.intercept * outcome.slope + outcome.shift,
+            outcome=outcome.but(slope=np.ones(len(self.coef)), shift=np.zeros(len(self.coef))),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.task}, for {', '.join(self.names)}>"
+
+    __str__ = __repr__

@@ -1,0 +1,170 @@
+"""The sections that set results side by side: weightings, strategies, subgroups and sites."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from rarefit.metrics.names import KEY_METRICS, METRICS
+from rarefit.metrics.observed import MACRO
+from rarefit.report import plot_metric
+from rarefit.report.facts import Facts, Training
+from rarefit.report.gallery import Gallery, rows_size
+from rarefit.report.html import Block, Cell, Drawer, Figure, Row, Table, Text
+from rarefit.report.lookup import MOST_OPEN, STRATEGIES, Estimates, Results, by_label
+from rarefit.text import count, decimal, listed, percent, significant
+
+_MOST_DRAWN = 40
+_MOST_ROWS = 600  # In all the tables for single labels together.
+_LABEL_METRICS = [*KEY_METRICS, "log_loss"]
+_CLASS_METRICS = ["accuracy", "balanced_accuracy", "log_loss"]
+_SPLITS = {"cv": "in cross-validation", "test": "on the test set"}
+
+
+def comparison_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
+    """`--compare`: each weighting or strategy, then the paired differences."""
+    table, overall, is_classes = results.measured.comparison, results.overall, facts.task == "multiclass"
+    if table.empty:
+        return []
+    if is_classes:
+        variants = _Rivals.of(
+            table, "variant", "Strategy", ["error", *_CLASS_METRICS[1:], "learners", "seconds"]
+        )
+    else:
+        variants = _Rivals.of(table, "variant", "Weights", _LABEL_METRICS)
+    plain, paired = (
+        variants.only([n for n in variants.estimates if (" minus " in n) == is_paired])
+        for is_paired in (False, True)
+    )
+    caption = "Paired on the same patients. An interval that includes 0 shows no clear difference."
+    blocks: list[Block] = [
+        *plain.chart(overall, f"by {variants.noun.lower()}", gallery),
+        plain.table("On the same folds", overall, STRATEGIES if is_classes else {}),
+        replace(paired, metrics=_CLASS_METRICS if is_classes else _LABEL_METRICS).table(
+            "Differences", overall, {}, caption
+        ),
+    ]
+    if overall == MACRO and not is_classes and len(results.counts) * len(variants.estimates) <= _MOST_ROWS:
+        blocks.append(Drawer("Each label", [variants.table(label, label, {}) for label in results.validated]))
+    return blocks
+
+
+def subgroup_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
+    """`--subgroup`, and the sites of `--folds COL`."""
+    table, overall = results.measured.subgroups, results.overall
+    if table.empty:
+        return []
+    by_class = _Rivals.of(table, "subgroup", "Subgroup", _CLASS_METRICS)
+    by_outcome = replace(by_class, metrics=_LABEL_METRICS)
+    groups, sizes = (
+        by_class if facts.task == "multiclass" else by_outcome,
+        _sizes(results.measured.subgroup_counts),
+    )
+    where = f"by subgroup, {_SPLITS[results.split]}"
+    caption = "Small subgroups differ by chance alone: compare the intervals, not the estimates."
+    blocks: list[Block] = [
+        *groups.chart(overall, where, gallery),
+        groups.table(f"Results {where}", overall, sizes[overall], caption),
+    ]
+    if overall == MACRO and len(results.validated) * len(groups.estimates) <= _MOST_ROWS:
+        each = [by_outcome.table(label, label, sizes[label]) for label in results.validated]
+        blocks.append(Drawer(f"Each {facts.noun}", each))
+    return blocks
+
+
+def _sizes(counts: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """In words, by label and subgroup."""
+    sizes = {
+        MACRO: {name: f"{count(n)} rows" for name, n in counts.groupby("subgroup")["rows"].max().items()}
+    }
+    for row in counts.itertuples():
+        sizes.setdefault(row.label, {})[row.subgroup] = (
+            f"{count(row.positives)} positive of {count(row.rows)}"
+        )
+    return sizes
+
+
+@dataclass(frozen=True)
+class _Rivals:
+    """Variants or subgroups by name, compared on `metrics`. The chart shows the first metric."""
+
+    noun: str
+    estimates: dict[str, Estimates]
+    metrics: list[str]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, column: str, noun: str, metrics: list[str]) -> "_Rivals":
+        return cls(noun, {name: Estimates(rows) for name, rows in by_label(table, column).items()}, metrics)
+
+    def only(self, names: list[str]) -> "_Rivals":
+        return replace(self, estimates={name: self.estimates[name] for name in names})
+
+    def table(self, title: str, label: str, details: Mapping[str, str], caption: str = "") -> Table:
+        known = [m for m in self.metrics if any(each.has(label, m) for each in self.estimates.values())]
+        rows = [
+            [Cell(name, details.get(name, "")), *(each.cell(label, metric) for metric in known)]
+            for name, each in self.estimates.items()
+        ]
+        return Table(title, [self.noun, *(METRICS[metric].name for metric in known)], rows, caption)
+
+    def chart(self, label: str, where: str, gallery: Gallery) -> list[Figure]:
+        name, style, *_ = METRICS[self.metrics[0]]
+        bounds = [(rival, *each.bounds(label, self.metrics[0])) for rival, each in self.estimates.items()]
+        rows = pd.DataFrame(bounds, columns=["label", "value", "low", "high"]).dropna(subset="value")
+        if not 1 < len(rows) <= _MOST_DRAWN:
+            return []
+        figure = gallery.draw(
+            f"{name} {where}",
+            plot_metric,
+            rows,
+            rows_size(rows),
+            metric=name,
+            style=style,
+            title=f"{name} {where}",
+            caption="Lines are 95% intervals.",
+            alt=f"{name} runs from {style(rows['value'].min())} to {style(rows['value'].max())}.",
+        )
+        return [figure]
+
+
+_FITS = ("No weights", "Weights", "Weights, then recalibrated")  # As in `Validated.weighting`.
+_LESSON = (
+    "Class weights make the rare positives count as much as all the negatives. That flags more at a "
+    "threshold of 0.5, but only by inflating every risk; recalibration takes the inflation out again."
+)
+
+
+def weighting_blocks(facts: Facts, training: Training) -> list[Block]:
+    if (weighting := training.fitted.weighting) is None:
+        return []
+    names, weighted = (
+        facts.labels["label"].to_numpy(),
+        np.array([one.weighted for one in training.fitted.chosen]),
+    )
+    tried = np.flatnonzero(~np.isnan(weighting[1, 0])).tolist()
+    if not tried:
+        return []
+    verdict = f"recalibrated weights for {listed(names[weighted])}" if weighted.any() else "no weights"
+    rows = [row for label in tried for row in _rows(weighting[..., label], names[label], weighted[label])]
+    header = ["Label", "Fit", "Log loss", "Observed / expected", "Flagged at 0.5", "Sensitivity at 0.5"]
+    caption = "On held-out rows. Lower log loss is better. Observed / expected under 1 means inflated risks."
+    table = Table("", header, rows, caption, n_text=2)
+    text = Text(f"{_LESSON} The final model uses {verdict}.")
+    return [text, table if len(tried) <= MOST_OPEN else Drawer("What weighting did to each label", [table])]
+
+
+def _rows(fits: np.ndarray, name: str, weighted: bool) -> list[Row]:
+    tried = [(fit, values) for fit, values in zip(_FITS, fits, strict=True) if not np.isnan(values[0])]
+    used = _FITS[-1] if weighted else _FITS[0]
+    return [
+        [
+            name if fit == tried[0][0] else "",
+            f"{fit} (used)" if fit == used else fit,
+            significant(log_loss, 4),
+            decimal(ratio, 2),
+            percent(flagged),
+            percent(sensitivity),
+        ]
+        for fit, (log_loss, ratio, flagged, sensitivity) in tried
+    ]

@@ -1,0 +1,191 @@
+"""What a report is told about a finished run. None of it describes a single row."""
+
+from __future__ import annotations
+
+import platform
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+import rarefit
+from rarefit.metrics.thresholds import ThresholdRule
+from rarefit.notes import Note
+from rarefit.options import Options, file_name, flag
+from rarefit.text import counted, listed, percent
+
+if TYPE_CHECKING:
+    from rarefit.explain.explanation import Explanation
+    from rarefit.metrics.measure import Measured
+    from rarefit.sheets import Cases, Study
+    from rarefit.validation import Validated
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A set of rows, by the name of its file (without folders) and its size."""
+
+    name: str
+    rows: int
+    patients: int
+
+    @classmethod
+    def of(cls, cases: Cases) -> Self:
+        return cls(cases.sheet.source, len(cases), cases.n_patients)
+
+    @property
+    def size(self) -> str:
+        rows = counted(self.rows, "row")
+        return rows if self.rows == self.patients else f"{rows} of {counted(self.patients, 'patient')}"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What every command knows. `labels` has the form of labels.csv and describes `sample`."""
+
+    task: Literal["binary", "multilabel", "multiclass"]
+    sample: Sample
+    labels: pd.DataFrame
+    notes: Sequence[Note]
+    command: str
+    versions: Mapping[str, str]
+    group: str | None = None  # Where the patient came from; None if each row is taken for one.
+    outcome: str | None = None  # The label column, if there is only one.
+    positive: str | None = None  # The positive class of a binary task.
+    measured: Mapping[str, Measured] = field(default_factory=dict)  # By split: "cv", "test".
+    threshold_rule: str = "prevalence"
+    population: Mapping[str, float] = field(default_factory=dict)  # Prevalence, where risks were restated.
+
+    @classmethod
+    def of(
+        cls,
+        command: str,
+        options: Options,
+        study: Study,
+        cases: Cases,
+        labels: pd.DataFrame,
+        notes: Sequence[Note],
+        population: np.ndarray | None = None,
+        **results: Any,
+    ) -> Self:
+        """`results` are the fields that only measuring fills."""
+        scheme = study.scheme
+        restated = zip(scheme.names, () if population is None else population, strict=False)
+        return cls(
+            scheme.task,
+            Sample.of(cases),
+            labels,
+            notes,
+            command_line(command, cases.sheet.source, options),
+            versions(),
+            group=study.group_column,
+            outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
+            positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
+            population={name: share for name, share in restated if share > 0},
+            **{"threshold_rule": options.threshold, **results},
+        )
+
+    @property
+    def noun(self) -> str:
+        return "class" if self.task == "multiclass" else "label"
+
+    @property
+    def unit(self) -> str:
+        """What one row is called."""
+        return "patient" if self.sample.rows == self.sample.patients else "case"
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Classes have none, nor has a constant risk, nor scores that the rule cannot apply to."""
+        return any(each.counts["threshold"].notna().any() for each in self.measured.values())
+
+    @property
+    def threshold_origin(self) -> str:
+        """Completes "The threshold was ..."."""
+        rule = ThresholdRule.parse(self.threshold_rule, any_scale=True)
+        how = {
+            "prevalence": "set to the prevalence",
+            "youden": "chosen to maximise Youden’s index",
+            "f1": "chosen to maximise F1",
+            "fixed": f"fixed at {rule.value:g}",
+            "sensitivity": f"chosen to reach a sensitivity of {100 * rule.value:g}%",
+            "specificity": f"chosen to reach a specificity of {100 * rule.value:g}%",
+            "cost": f"chosen to minimise cost (one miss counting as {rule.value:g} false alarms)",
+        }[rule.name]
+        if self.messages("optimistic_threshold"):
+            return f"{how} on these same rows, which is optimistic"
+        return f"{how} on held-out training rows" if rule.searches else how
+
+    @property
+    def restated(self) -> str:
+        """The population's prevalences: "2.0% for death and 0.5% for stroke"."""
+        return listed((f"{percent(share)} for {label}" for label, share in self.population.items()), 30)
+
+    def messages(self, check: str) -> list[str]:
+        return [note.shareable for note in self.notes if note.check == check]
+
+    @property
+    def subject(self) -> str:
+        """What is predicted: "death", "status = dead", "stage (3 classes)" or "14 labels"."""
+        if len(self.labels) == 1:
+            goes_without_saying = (self.positive or "1").lower() in ("1", "yes", "true")
+            return str(self.labels["label"].iloc[0]) + ("" if goes_without_saying else f" = {self.positive}")
+        size = counted(len(self.labels), self.noun)
+        return f"{self.outcome} ({size})" if self.outcome else size
+
+
+@dataclass(frozen=True)
+class Training:
+    """How the model was made."""
+
+    options: Options
+    fitted: Validated
+    n_folds: int
+    explanation: Explanation
+    test: Sample | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return self.fitted.model.columns
+
+    @property
+    def fold_column(self) -> str | None:
+        return self.options.folds if isinstance(self.options.folds, str) else None
+
+    @property
+    def embedding(self) -> str | None:
+        """The backbone or file that the vectors came from."""
+        model = self.fitted.model
+        recipe = model.embedding.recipe if model.embedding else None
+        return recipe.backbone if recipe else model.options["embeddings"]
+
+    @property
+    def inputs(self) -> str:
+        vectors = [f"embeddings from {self.embedding}"] if self.embedding else []
+        return " and ".join(vectors + ([counted(len(self.columns), "column")] if self.columns else []))
+
+    @property
+    def scheme(self) -> str:
+        if self.fold_column:
+            return f"leaving out each of the {self.n_folds} values of {self.fold_column} in turn"
+        return f"{self.n_folds}-fold cross-validation"
+
+
+def versions() -> dict[str, str]:
+    """The versions of rarefit, Python and the libraries that the numbers depend on."""
+    libraries = {name: version(name) for name in ("numpy", "scipy", "pandas", "numba")}
+    return {"rarefit": rarefit.__version__, "python": platform.python_version(), **libraries}
+
+
+def command_line(command: str, source: object, options: Options) -> str:
+    """The command that repeats a run."""
+    words = ["rarefit", command, file_name(source)]
+    for name, value in options.recorded(options.given).items():
+        for each in value if isinstance(value, list) else [value]:
+            if each is not None and each is not False:
+                words += [flag(name)] if each is True else [flag(name), str(each)]
+    return shlex.join(words)

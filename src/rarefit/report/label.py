@@ -1,0 +1,190 @@
+"""One label's results: its metrics, curves, flags and threshold slider."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefit.metrics.names import METRICS
+from rarefit.metrics.observed import MACRO
+from rarefit.metrics.scoring import SLOPE_PATIENTS
+from rarefit.report import plot_calibration, plot_decision_curve, plot_precision_recall, plot_roc
+from rarefit.report.facts import Facts
+from rarefit.report.gallery import Gallery
+from rarefit.report.html import Block, Cell, Columns, Drawer, Figure, Row, Slider, Table, Text
+from rarefit.report.lookup import Results
+from rarefit.text import count, counted, percent, significant
+
+_CURVE_SIZE = (400, 230)
+_RANKING = ["auroc", "average_precision", "brier", "log_loss"]
+_CALIBRATION = ["observed_over_expected", "calibration_intercept", "calibration_slope"]
+_FLAGS = ["threshold", "sensitivity", "specificity", "ppv", "npv", "f1"]
+
+
+def metric_table(title: str, results: Results, label: str, metrics: list[str], caption: str = "") -> Table:
+    known = [metric for metric in metrics if results.has(label, metric)]
+    rows = [[Cell(METRICS[each].name, METRICS[each].meaning), results.cell(label, each)] for each in known]
+    return Table(title, ["Measure", "Estimate, 95% interval"], rows, caption)
+
+
+@dataclass(frozen=True)
+class LabelView:
+    facts: Facts
+    results: Results
+    gallery: Gallery
+    label: str
+
+    def drawer(self, anchor: str, is_open: bool) -> Drawer:
+        notes = [note for note in self.results.measured.notes if note.subject == self.label]
+        warnings = [Text(note.shareable, "warning") for note in notes if note.severity == "warning"]
+        detail = f"{counted(self._counts.positives, 'positive')} · AUROC {self._text('auroc')}"
+        return Drawer(self.label, [*warnings, *self.blocks()], detail, anchor, is_open)
+
+    def blocks(self) -> Iterator[Block]:
+        tables = [
+            metric_table(
+                "Ranking and risks", self.results, self.label, _RANKING + _CALIBRATION, self._caveat()
+            ),
+            metric_table(
+                "When it is the prediction" if self._is_class else "Flags", self.results, self.label, _FLAGS
+            ),
+        ]
+        yield Columns([table for table in tables if table.rows] or [Text("Nothing could be measured.")])
+        if (grid := self.results.curve("grid", self.label)) is None:
+            return
+        figures = [self._roc(), self._precision_recall()]
+        if self.results.curve("calibration", self.label) is not None:
+            figures += (
+                [self._calibration()] if self._is_class else [self._calibration(), self._decision(grid)]
+            )
+        yield Columns(figures, narrow=len(figures) == 3)
+        if not self._is_class and per_thousand(self._counts):
+            yield flag_columns(self.facts, self._counts)
+        yield self._slider(grid)
+
+    @property
+    def _counts(self) -> Any:
+        return self.results.counts[self.label]
+
+    @property
+    def _is_class(self) -> bool:
+        return self.facts.task == "multiclass"
+
+    def _value(self, metric: str) -> float:
+        return self.results.value(self.label, metric)
+
+    def _text(self, metric: str) -> str:
+        return self.results.text(self.label, metric)
+
+    def _caveat(self) -> str:
+        if self.results.split != "cv":
+            return ""
+        caveat = "In cross-validation, observed / expected is near 1 by construction: judge the curve."
+        if self._counts.positive_patients < SLOPE_PATIENTS:
+            caveat += f" With under {SLOPE_PATIENTS} positive patients, a slope would be mostly noise."
+        return caveat
+
+    def _roc(self) -> Figure:
+        dot = ", and the dot marks the flags in use" if self.results.has(self.label, "sensitivity") else ""
+        return self._draw(
+            "roc",
+            plot_roc,
+            point=(1 - self._value("specificity"), self._value("sensitivity")),
+            title="ROC curve",
+            caption="Each threshold trades positives found against false alarms; top left is best. "
+            f"The dashed line is chance{dot}.",
+            alt=f"The area under it is {self._text('auroc')}.",
+        )
+
+    def _precision_recall(self) -> Figure:
+        return self._draw(
+            "precision_recall",
+            plot_precision_recall,
+            prevalence=self._counts.assumed_prevalence,
+            point=(self._value("sensitivity"), self._value("ppv")),
+            title="Precision-recall curve",
+            caption="What finding more positives costs in wrong flags. The dashed line is chance.",
+            alt=f"Average precision is {self._text('average_precision')}.",
+        )
+
+    def _calibration(self) -> Figure:
+        return self._draw(
+            "calibration",
+            plot_calibration,
+            spread=self.results.curve("spread", self.label),
+            title="Calibration",
+            caption="Right risks follow the dashed line; below it, they are too high. The band is a 95% "
+            "interval. The strip shows where the risks of positives and of negatives lie.",
+            alt=f"Observed over expected is {self._text('observed_over_expected')}.",
+        )
+
+    def _decision(self, grid: pd.DataFrame) -> Figure:
+        better = grid["threshold"][grid["net_benefit"] > grid["treat_all"].clip(lower=0)]
+        span = f"between {percent(better.min())} and {percent(better.max())}" if len(better) else "nowhere"
+        return self._draw(
+            "grid",
+            plot_decision_curve,
+            title="Decision curve",
+            caption="Positives found, less false alarms weighed by the odds of the threshold. The model "
+            "helps where it is above both flagging everyone (dashed) and flagging no one (zero).",
+            alt=f"The thresholds at which the model beats both lie {span}.",
+        )
+
+    def _draw(self, curve: str, plot: Any, title: str, alt: str, **options: Any) -> Figure:
+        name = f"{title.removesuffix(' curve')} {self.results.split}"
+        name += f" {self.label}" if self.results.overall == MACRO else ""
+        table, alt = self.results.curve(curve, self.label), f"{title} for {self.label}. {alt}"
+        size = (270, 200) if self._is_class else _CURVE_SIZE
+        return self.gallery.draw(name, plot, table, size, title=title, alt=alt, reuse=True, **options)
+
+    def _slider(self, grid: pd.DataFrame) -> Slider:
+        counts = self._counts
+        own = counts.assumed_prevalence if math.isnan(counts.threshold) else counts.threshold
+        start = int((grid["threshold"] - own).abs().argmin())
+        steps = zip(*(grid[name].tolist() for name in ("threshold", "tp", "fn", "fp", "tn")), strict=True)
+        caption = "A threshold picked here is picked on these same rows, so expect a little less on new ones."
+        if self._is_class:
+            caption += " The class is taken against all the others."
+        elif self.results.split == "cv":
+            caption += " The counts can differ from those above, where each fold had its own threshold."
+        return Slider(self.label, list(steps), start, self.facts.population.get(self.label), caption)
+
+
+_FEWEST_IN_A_THOUSAND = 5  # With fewer positives, rounding would hide how many are missed.
+
+
+def per_thousand(counts: Any) -> list[int]:
+    """Found, missed, false alarms and cleared, rounded so that they sum to 1,000; empty without flags."""
+    shares = [getattr(counts, f"{kind}_per_1000") for kind in ("found", "missed", "false_alarms", "cleared")]
+    ends = np.floor(np.cumsum([0, *shares]) + 0.5)
+    return [] if np.isnan(ends[-1] + counts.threshold) else np.diff(ends).astype(int).tolist()
+
+
+def thousand_sentence(facts: Facts, counts: Any) -> str:
+    found, missed, false_alarms, _ = per_thousand(counts)
+    assumed = facts.population.get(counts.label)
+    where = f" at a prevalence of {percent(assumed)}" if assumed else ""
+    flagged = f"Of 1,000 {facts.unit}s{where}, the model flags {count(found + false_alarms)}: "
+    flagged += f"{found} rightly and {false_alarms} wrongly."
+    if found + missed >= _FEWEST_IN_A_THOUSAND:
+        return f"{flagged} It misses {missed} of the {found + missed} who are positive."
+    positives = counts.found_per_1000 + counts.missed_per_1000
+    rare = f"{count(100 * counts.missed_per_1000)} of the {count(100 * positives)}"
+    return f"{flagged} Among 100,000 it would miss {rare} who are positive."
+
+
+def flag_columns(facts: Facts, counts: Any) -> Columns:
+    """The flags in words, beside their confusion matrix."""
+    threshold = f"The threshold, {significant(counts.threshold)}, was {facts.threshold_origin}."
+    text = f"{thousand_sentence(facts, counts)} {threshold}"
+    if 0 < counts.implied_cost < math.inf:
+        text += f" Acting at that risk counts one miss as {significant(counts.implied_cost, 2)} false alarms."
+    rows: list[Row] = [
+        ["Positive", Cell(count(counts.tp), "found"), Cell(count(counts.fn), "missed")],
+        ["Negative", Cell(count(counts.fp), "false alarms"), Cell(count(counts.tn), "rightly left alone")],
+    ]
+    confusion = Table("Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows)
+    return Columns([Text(text, title="What the flags mean"), confusion])

@@ -1,0 +1,113 @@
+"""The methods paragraph, written from what the run did."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rarefit.model import Classes
+from rarefit.report.facts import Facts, Training
+from rarefit.report.html import Block, Text
+from rarefit.report.lookup import STRATEGIES
+from rarefit.text import count, counted, listed
+
+_MOST_NAMED = 30
+_PENALTIES = {
+    "ridge": "with a ridge penalty",
+    "lasso": "with a lasso penalty",
+    "elastic-net": "with an elastic-net penalty (equal parts lasso and ridge)",
+    "none": "by maximum likelihood",
+    "firth": "by Firth’s penalised likelihood, with the intercept corrected for prediction",
+}
+
+
+def training_methods(facts: Facts, training: Training) -> list[Block]:
+    predictors = f" ({listed(training.columns, _MOST_NAMED)})" if training.columns else ""
+    opening = (
+        f"We developed a logistic regression model for {facts.subject} from {training.inputs}{predictors}."
+    )
+    return _paragraph(facts, [opening, _sample(facts), *_fitting(training), *_validation(facts, training)])
+
+
+def evaluation_methods(facts: Facts, scored_by: str) -> list[Block]:
+    return _paragraph(
+        facts, [f"We evaluated {scored_by} for {facts.subject}, without refitting.", _sample(facts)]
+    )
+
+
+def provenance_blocks(facts: Facts) -> list[Block]:
+    versions = " · ".join(f"{name} {version}" for name, version in facts.versions.items())
+    return [Text(facts.command, "code", title="Command"), Text(versions, "aside")]
+
+
+def _paragraph(facts: Facts, sentences: list[str]) -> list[Block]:
+    return [
+        Text(" ".join([*sentences, *_measurement(facts)]), title="For a paper"),
+        *provenance_blocks(facts),
+    ]
+
+
+def _sample(facts: Facts) -> str:
+    counts = (f"{count(row.positives)} for {row.label}" for row in facts.labels.itertuples())
+    sentence = f"The data had {facts.sample.size}; positive rows numbered {listed(counts, _MOST_NAMED)}."
+    if most_unknown := facts.sample.rows - facts.labels["rows"].min():
+        sentence += f" Where a label was unknown (in up to {counted(most_unknown, 'row')}), it was left out."
+    return sentence
+
+
+def _fitting(training: Training) -> Iterator[str]:
+    fitted, options, outcome = training.fitted, training.options, training.fitted.model.outcome
+    curved, weighted = np.array([(bool(one.blocks), one.weighted) for one in fitted.chosen]).T & (
+        fitted.tuning != "base rate"
+    )
+    if training.columns:
+        yield (
+            "Continuous predictors were standardised. Missing numbers were replaced by the training median, "
+            "with an indicator, and a missing category was a level of its own."
+        )
+    if training.embedding:
+        yield "The embeddings were centred; the network that made them was not trained further."
+    tuned = ", whose strength was chosen by held-out log loss" if options.penalised else ""
+    yield f"Coefficients were estimated {_PENALTIES[options.penalty]}{tuned}."
+    if isinstance(outcome, Classes):
+        yield f"Classes were told apart by {STRATEGIES[outcome.strategy]}."
+    elif borrowed := int(np.sum(fitted.tuning == "borrowed")):
+        yield f"The penalty was not tuned for {counted(borrowed, 'label')} with too few positives."
+    if curved.any():
+        yield f"Measurements entered as restricted cubic splines with four knots{_share(curved)}."
+    if weighted.any():
+        yield f"Classes were weighted to balance{_share(weighted)}."
+    elif not isinstance(outcome, Classes) and options.weights == "auto" and options.penalised:
+        yield "Class weights were not used, since they did not clearly lower held-out log loss."
+    if options.penalised or weighted.any() or outcome.code is not None:
+        yield "Risks were recalibrated on held-out predictions."
+
+
+def _share(used: np.ndarray | bool) -> str:
+    return "" if np.all(used) else f" for {np.sum(used)} of the {np.size(used)} labels"
+
+
+def _validation(facts: Facts, training: Training) -> Iterator[str]:
+    patients = (
+        "all rows of a patient in one fold" if facts.group else "each row taken for a different patient"
+    )
+    yield (
+        f"Performance was estimated by {training.scheme}, with {patients} (seed {training.options.seed}). "
+        "Every choice that uses the outcome was repeated within each training fold. AUROC and average "
+        "precision were computed within folds and averaged, and intervals were widened because folds share "
+        "training rows."
+    )
+    if training.test:
+        yield f"The final model was then scored once on a test set of {training.test.size}."
+
+
+def _measurement(facts: Facts) -> Iterator[str]:
+    if facts.has_thresholds:
+        yield f"A case was flagged at or above a threshold {facts.threshold_origin}."
+    if facts.population:
+        yield f"Risks and predictive values refer to a prevalence of {facts.restated}."
+    yield (
+        "The 95% intervals treat the patient as the unit: DeLong’s variance for AUROC, in Obuchowski’s form "
+        "where patients repeat, Wilson’s interval with a design effect for proportions, and a bootstrap "
+        "of patients elsewhere."
+    )
+    yield f"The analysis used rarefit {facts.versions['rarefit']}."

@@ -1,0 +1,189 @@
+"""What the model learned: importance, odds ratios, curves and the equation."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rarefit.explain.explanation import Explanation
+from rarefit.report import plot_importance, plot_odds_ratios, plot_spline
+from rarefit.report.gallery import Gallery, rows_size
+from rarefit.report.html import Block, Cell, Columns, Drawer, Figure, Row, Table, Text
+from rarefit.report.lookup import MOST_DRAWERS, MOST_OPEN, by_label, first_of, mean_importance
+from rarefit.text import counted, interval, listed, percent, significant
+
+_MOST_RANKED, _MOST_RANKED_EACH = 20, 10
+_MOST_FORESTS = 15  # With more labels, the odds ratios are tables alone.
+_MOST_SPLINES, _MOST_SPLINES_EACH = 18, 9
+_LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 150_000, 2_000  # Characters.
+
+
+def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Block]:
+    effects, curves = by_label(stated_effects(explanation.effects)), by_label(explanation.curves)
+    importance, overall = by_label(explanation.importance), mean_importance(explanation.importance)
+    ranking = [_importance_chart(overall, len(importance), gallery)] if len(overall) > 1 else []
+    method = [Text(explanation.method, title="How to read the odds ratios")] if effects else []
+    if len(importance) > 1:
+        blocks = [Columns([*ranking, *method]), *_drawers(explanation, effects, gallery)]
+    else:
+        blocks = [
+            Columns([*ranking, *(forest(*each, gallery, alone=True) for each in effects.items())]),
+            *method,
+        ]
+        blocks += [
+            Drawer("Odds ratios for one unit", [odds_table(rows, most=300)]) for rows in effects.values()
+        ]
+        blocks += [b for label in curves for b in _splines(label, explanation, _MOST_SPLINES_EACH, gallery)]
+    return [*blocks, _equation(explanation.equation)]
+
+
+def _drawers(explanation: Explanation, effects: dict[str, pd.DataFrame], gallery: Gallery) -> Iterator[Block]:
+    """One for each label or class, then one for each comparison of classes that has odds ratios."""
+    used = explanation.importance[explanation.importance["share"] > 0]
+    importance = by_label(used) if used["column"].nunique() > 1 else {}
+    curved = set(explanation.curves["label"])
+    most_splines = min(_MOST_SPLINES // max(len(curved), 1), _MOST_SPLINES_EACH) or 1
+    if len(effects) > MOST_DRAWERS:
+        yield Text(f"effects.csv has the odds ratios of all {counted(len(effects), 'model')}.", "aside")
+        effects = {}
+    labels = list(dict.fromkeys([*importance, *effects, *explanation.curves["label"]]))
+    for label in labels[:MOST_DRAWERS]:
+        pair: list[Block] = [_importance_table(importance[label])] if label in importance else []
+        if label in effects:
+            drawn = len(effects) <= _MOST_FORESTS
+            pair.append(
+                forest(label, effects[label], gallery) if drawn else odds_table(effects[label], most=7)
+            )
+        splines = _splines(label, explanation, most_splines, gallery) if label in curved else []
+        leading = importance[label].head(3).itertuples() if label in importance else []
+        detail = " · ".join(f"{row.column} {row.share:.0%}" for row in leading) or "odds ratios"
+        yield Drawer(label, [Columns(pair), *splines], detail, open=len(labels) <= MOST_OPEN)
+
+
+def _importance_chart(overall: pd.DataFrame, n_labels: int, gallery: Gallery) -> Figure:
+    shown = overall.head(_MOST_RANKED)
+    averaged = ", averaged over the outcomes" if n_labels > 1 else ""
+    return gallery.draw(
+        "importance",
+        plot_importance,
+        shown,
+        rows_size(shown),
+        title=f"Columns by importance{first_of(len(shown), len(overall), 'largest')}",
+        caption=f"How much each column makes the log odds differ between rows{averaged}. "
+        "Columns that are correlated share the credit.",
+        alt=f"The most important columns are {listed(shown['column'].head(5))}.",
+    )
+
+
+def _importance_table(importance: pd.DataFrame) -> Table:
+    shown, largest = importance.head(_MOST_RANKED_EACH), importance["share"].max()
+    rows: list[Row] = [
+        [row.column, Cell(percent(row.share), bar=row.share / largest)] for row in shown.itertuples()
+    ]
+    title = f"Columns by importance{first_of(len(shown), len(importance), 'largest')}"
+    return Table(title, ["Column", "Share"], rows, compact=True)
+
+
+def _splines(label: str, explanation: Explanation, most: int, gallery: Gallery) -> list[Block]:
+    """The curves of the label's most important columns, on one scale of risk."""
+    curves, importance = (
+        table[table["label"] == label] for table in (explanation.curves, explanation.importance)
+    )
+    columns = by_label(curves, "column")
+    shown = [column for column in importance["column"] if column in columns][:most]
+    top = max(columns[column]["risk"].max() for column in shown)
+    figures = [
+        gallery.draw(
+            f"risk of {label} by {column}",
+            plot_spline,
+            columns[column],
+            (270, 170),
+            spread=explanation.spread[explanation.spread["column"] == column],
+            top=top,
+            title=column,
+            caption="",
+            alt=f"Risk of {label} along {column}: {percent(columns[column]['risk'].iloc[0])} at the low end "
+            f"and {percent(columns[column]['risk'].iloc[-1])} at the high end.",
+        )
+        for column in shown
+    ]
+    text = Text(
+        "These columns may bend, so each has a curve in place of an odds ratio, with all other columns at "
+        "their average. The grey histogram shows where the rows, and so the evidence, lie.",
+        title=f"Risk against value{first_of(len(shown), len(columns), 'most important')}",
+    )
+    return [text, Columns(figures, narrow=True)]
+
+
+def _equation(equation: str) -> Block:
+    if len(equation) > _LONGEST_EQUATION:
+        return Text("It is too long to print here. equation.txt, beside this page, has it.", title="Equation")
+    detail = "enough to compute a risk by hand; also in equation.txt"
+    return Drawer("Equation", [Text(equation, "code")], detail, open=len(equation) <= _LONGEST_OPEN_EQUATION)
+
+
+_MOST_ALONE, _MOST_AMONG_OTHERS = 30, 12
+
+
+def stated_effects(effects: pd.DataFrame) -> pd.DataFrame:
+    """The terms that have an odds ratio and were not dropped by a lasso."""
+    kept = effects["odds_ratio"].notna() & (effects["kind"] != "intercept") & (effects["coefficient"] != 0)
+    return effects[kept].reset_index(drop=True)
+
+
+def forest(label: str, effects: pd.DataFrame, gallery: Gallery, alone: bool = False) -> Figure:
+    shown = _per_round_step(_strongest(effects, _MOST_ALONE if alone else _MOST_AMONG_OTHERS))
+    lines = " Lines are 95% intervals." if shown["low"].notna().any() else ""
+    ratios = (f"{row.term}: {significant(row.odds_ratio)}" for row in shown.itertuples())
+    return gallery.draw(
+        "odds ratios" if alone else f"odds ratios {label}",
+        plot_odds_ratios,
+        shown,
+        rows_size(shown, width=210),
+        title=f"Odds ratios{first_of(len(shown), len(effects), 'strongest')}",
+        caption="Right of the dashed line, the odds rise. A measurement’s ratio is for the round step named; "
+        f"effects.csv has it for one unit.{lines}",
+        alt=f"Odds ratios for {label}. {listed(ratios, _MOST_ALONE)}.",
+    )
+
+
+def odds_table(effects: pd.DataFrame, most: int) -> Table:
+    style = partial(significant, digits=4)
+    rows = [
+        [
+            Cell(row.term, _contrast(row, "unit")),
+            Cell(style(row.odds_ratio), interval(row.low, row.high, style)),
+        ]
+        for row in _strongest(effects, most).itertuples()
+    ]
+    title = f"Odds ratios{first_of(len(rows), len(effects), 'strongest')}"
+    return Table(title, ["Term", "Odds ratio"], rows, compact=True)
+
+
+def _strongest(effects: pd.DataFrame, most: int) -> pd.DataFrame:
+    """The terms that a typical step moves most, in the order that keeps a column's levels together."""
+    strength = (effects["coefficient"] * effects["spread"].fillna(1)).abs()
+    return effects.loc[strength.nlargest(most).index.sort_values()]
+
+
+@np.errstate(over="ignore")
+def _per_round_step(effects: pd.DataFrame) -> pd.DataFrame:
+    """Per mmHg a ratio is near 1 and per mol/L enormous, so the step is a power of ten near the spread.
+
+    A column that varies by less than 1 often holds two codes, and keeps its unit if that ratio is modest.
+    """
+    keeps_unit = ~(effects["spread"] > 0) | ((effects["spread"] < 1) & (effects["coefficient"].abs() < 3))
+    step = 10 ** np.log10(effects["spread"].mask(keeps_unit, 1.0)).round()
+    rows = zip(effects.itertuples(), step, strict=True)
+    return effects.assign(
+        term=[f"{row.term} {_contrast(row, f'{size:g}')}".strip() for row, size in rows],
+        odds_ratio=np.exp(effects["coefficient"] * step),
+        low=effects["low"] ** step,
+        high=effects["high"] ** step,
+    )
+
+
+def _contrast(row: Any, step: str) -> str:
+    return {"number": f"per {step}", "level": f"vs {row.reference}", "flag": "1 vs 0"}.get(row.kind, "")

@@ -1,0 +1,238 @@
+"""The first screen: what was trained on what, what carries it, how well it does and what to distrust."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from rarefit.metrics.names import METRICS
+from rarefit.metrics.observed import MACRO
+from rarefit.model import Classes
+from rarefit.notes import Note
+from rarefit.report import plot_metric
+from rarefit.report.facts import Facts, Training
+from rarefit.report.gallery import Gallery, rows_size
+from rarefit.report.html import Block, Card, Cell, Crowd, Drawer, Row, Table, Text, Tile
+from rarefit.report.label import per_thousand, thousand_sentence
+from rarefit.report.lookup import STRATEGIES, Results, first_of, in_quotes, mean_importance
+from rarefit.text import count, counted, listed, percent
+
+_MOST_PICTURED = 14
+_TILES = {
+    "binary": {
+        "auroc": "Ranking (AUROC)",
+        "sensitivity": "Positives found (sensitivity)",
+        "specificity": "Negatives cleared (specificity)",
+        "ppv": "Flags that are right (PPV)",
+    },
+    "multilabel": {"auroc": "Mean AUROC", "average_precision": "Mean average precision"},
+    "multiclass": {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy"},
+}
+
+
+def tiles(facts: Facts, results: Results) -> list[Tile]:
+    names = _TILES[facts.task if results.overall == MACRO else "binary"]
+    if facts.task == "multilabel" and 0 < len(results.validated) < len(results.counts):
+        names = names | {"auroc": f"Mean AUROC, {len(results.validated)} of {len(results.counts)} labels"}
+    known = [metric for metric in names if results.has(results.overall, metric)]
+    cells = {names[metric]: results.cell(results.overall, metric) for metric in known}
+    return [Tile(name, cell.text, cell.detail and f"95% CI {cell.detail}") for name, cell in cells.items()]
+
+
+def picture(facts: Facts, results: Results, gallery: Gallery) -> Block | None:
+    """A thousand patients for one label; for several, the best and the worst."""
+    if results.overall != MACRO:
+        crowd = results.has(results.overall, "sensitivity") and per_thousand(results.counts[results.overall])
+        return Crowd(f"Of 1,000 {facts.unit}s", crowd) if crowd else None
+    metric = _ranking_metric(facts)
+    ranked, (name, style, *_), half = results.ranked(metric), METRICS[metric], _MOST_PICTURED // 2
+    if ranked.empty:
+        return None
+    shown = ranked if len(ranked) <= _MOST_PICTURED else pd.concat([ranked.head(half), ranked.tail(half)])
+    return gallery.draw(
+        f"{name} by {facts.noun}",
+        plot_metric,
+        shown,
+        rows_size(shown, width=170),
+        metric=name,
+        style=style,
+        title=f"{name} of each {facts.noun}"
+        if shown is ranked
+        else f"{name}: the {half} best and {half} worst",
+        caption="Lines are 95% intervals." + (" The dashed line is chance." if metric == "auroc" else ""),
+        alt=_range_sentence(facts, results),
+    )
+
+
+def data_sentence(facts: Facts) -> str:
+    """How common the labels are."""
+    labels = facts.labels.sort_values("positives", kind="stable").to_dict("records")
+    rarest, commonest = labels[0], labels[-1]
+    if len(labels) == 1:
+        return (
+            f"Positive means that {rarest['label']} is {facts.positive or 'present'}, as it is in "
+            f"{count(rarest['positives'])} of {counted(rarest['rows'], 'row')} "
+            f"({percent(rarest['prevalence'])})."
+        )
+    most, least = (
+        f"{in_quotes(row['label'])} ({counted(row['positives'], 'row')}, {percent(row['prevalence'])})"
+        for row in (commonest, rarest)
+    )
+    return f"The commonest of the {counted(len(labels), facts.noun)} is {most} and the rarest is {least}."
+
+
+def trained_card(facts: Facts, training: Training) -> Card:
+    outcome = training.fitted.model.outcome
+    strategy = f", as {STRATEGIES[outcome.strategy]}" if isinstance(outcome, Classes) else ""
+    assumed = "the prevalence in these rows"
+    if facts.population:
+        others = f", and otherwise {assumed}" if len(facts.population) < len(facts.labels) else ""
+        assumed = f"a prevalence of {facts.restated}{others}"
+    sentence = f"Logistic regression on {training.inputs}{strategy}. {data_sentence(facts)}"
+    return Card("What was trained", [f"{sentence} Its risks assume {assumed}."])
+
+
+def features_card(training: Training) -> Card:
+    importance = mean_importance(training.explanation.importance)
+    if importance.empty:
+        sentence = "Nothing: the model gives every row the same risk."
+    elif not training.columns:
+        sentence = "The embeddings alone. No column of the sheet is a feature."
+    else:
+        top = importance.head(4)
+        opening = "Chiefly" if top["share"].sum() > 0.5 else "Many columns, led by"
+        shares = listed(f"{in_quotes(row.column)} ({row.share:.0%})" for row in top.itertuples())
+        sentence = f"{opening} {shares}. These shares of importance show association, not cause."
+    return Card("What carries it", [sentence])
+
+
+def performance_card(facts: Facts, results: Results, cross_validated: Sequence[Results] = ()) -> Card:
+    """The `cross_validated` result is set beside a test set's."""
+    metric, overall = "accuracy" if facts.task == "multiclass" else "auroc", results.overall
+    if not results.has(overall, metric):
+        return Card("How well it does", ["It could not be measured: too few are positive, or negative."])
+    first = _accuracy_sentence(results) if metric == "accuracy" else _auroc_sentence(facts, results)
+    for other in cross_validated:
+        first += f" Cross-validation gave {percent(other.value(other.overall, metric))}."
+    if overall == MACRO:
+        return Card("How well it does", [first, _range_sentence(facts, results)])
+    counts = results.counts[overall]
+    return Card(
+        "How well it does", [first, thousand_sentence(facts, counts)] if per_thousand(counts) else [first]
+    )
+
+
+def _accuracy_sentence(results: Results) -> str:
+    commonest = max(counts.prevalence for counts in results.counts.values())
+    value, low, _ = results.bounds(MACRO, "accuracy")
+    sentence = (
+        f"It names the right class in {percent(value)} of cases; always naming the commonest would get "
+        f"{percent(commonest)}."
+    )
+    return sentence if low > commonest else f"{sentence} The model is not clearly more accurate than that."
+
+
+def _auroc_sentence(facts: Facts, results: Results) -> str:
+    value, low, high = results.bounds(results.overall, "auroc")
+    sentence = (
+        f"{'On average, given' if results.overall == MACRO else 'Given'} one positive and one negative "
+        f"{facts.unit}, it ranks the positive higher {percent(value)} of the time; a coin would manage 50%."
+    )
+    verdict = "worse than chance" if high < 0.5 else "not clearly better than chance"
+    return sentence if low > 0.5 else f"{sentence} That is {verdict}."
+
+
+def _ranking_metric(facts: Facts) -> str:
+    return "sensitivity" if facts.task == "multiclass" else "auroc"
+
+
+def _range_sentence(facts: Facts, results: Results) -> str:
+    metric = _ranking_metric(facts)
+    ranked, (name, style, *_) = results.ranked(metric), METRICS[metric]
+    if len(ranked) < 2:
+        return f"Only {counted(len(ranked), facts.noun)} could be validated."
+    best, worst = (
+        f"{style(row['value'])} for {in_quotes(row['label'])}" for row in (ranked.iloc[0], ranked.iloc[-1])
+    )
+    sentence = f"{name} runs from {best} down to {worst}."
+    if metric == "auroc":
+        sentence += (
+            f" It clearly beats chance on {(ranked['low'] > 0.5).sum()} of the {len(ranked)} measured."
+        )
+    return sentence
+
+
+_MOST_WARNINGS, _MOST_CAUTIONS = 3, 5  # On the first screen.
+_MOST_NOTES, _MOST_OPEN_NOTES = 200, 12
+_ENOUGH_POSITIVES = 100
+# These make the headline numbers mislead, so they come first.
+_GRAVEST = (
+    *("leakage", "other_findings", "no_signal", "reversed_scores", "calibration"),
+    *("optimistic_threshold", "not_converged", "not_validated"),
+)
+
+
+def distrust_card(facts: Facts, results: Results | None = None, training: Training | None = None) -> Card:
+    """The first warning of each of a few checks, then what limits `results` although nothing went wrong."""
+    by_check: dict[str, list[Note]] = {}
+    for note in _of_severity(facts.notes, "warning"):
+        by_check.setdefault(note.check, []).append(note)
+    checks = sorted(by_check, key=lambda check: check not in _GRAVEST)
+    sentences = [
+        first.shareable + (f" ({len(rest)} more like this.)" if rest else "")
+        for first, *rest in map(by_check.__getitem__, checks[:_MOST_WARNINGS])
+    ]
+    if others := checks[_MOST_WARNINGS:]:
+        sentences.append(f"Further warnings, under Checks: {listed(map(_in_words, others))}.")
+    if results:
+        sentences += _limits(facts, results, training)
+    return Card(
+        "What to distrust", sentences[:_MOST_CAUTIONS] or ["No check raised a warning."], bool(sentences)
+    )
+
+
+def check_blocks(notes: Sequence[Note]) -> list[Block]:
+    blocks: list[Block] = []
+    for severity in ("warning", "note"):
+        if found := _of_severity(notes, severity):
+            rows = [_check_row(note) for note in found[:_MOST_NOTES]]
+            table = Table("", ["Check", "What was found, and what was done"], rows, n_text=2)
+            title = counted(len(found), severity) + first_of(len(rows), len(found), "first")
+            blocks.append(
+                Drawer(title, [table], open=severity == "warning" or len(found) <= _MOST_OPEN_NOTES)
+            )
+    return blocks or [Text("No check found anything to report.")]
+
+
+def _check_row(note: Note) -> Row:
+    """A note with a summary is about particular rows, and its subject may be one of their files."""
+    return [Cell(_in_words(note.check).capitalize(), "" if note.summary else note.subject), note.shareable]
+
+
+def _of_severity(notes: Sequence[Note], severity: str) -> list[Note]:
+    return [note for note in dict.fromkeys(notes) if note.severity == severity]
+
+
+def _in_words(check: str) -> str:
+    return check.replace("_", " ")
+
+
+def _limits(facts: Facts, results: Results, training: Training | None) -> Iterator[str]:
+    if not all(counts.probabilities for counts in results.counts.values()):
+        yield "Scores outside 0 to 1 rank the cases, but are not risks."
+    if facts.messages("yes_or_no_scores"):
+        yield "Scores of just 0 and 1 are decisions, not risks: read sensitivity and specificity."
+    if training is None:
+        yield "If the model was trained or tuned on any of these patients, the results are too good."
+    elif training.test:
+        yield "Unless the test set comes from another hospital or period, expect less there."
+    elif training.fold_column:
+        yield f"Each value of {training.fold_column} was held out in turn. Subgroups shows how they differ."
+    else:
+        yield "All results come from this one data set. Expect less at another hospital."
+    if facts.group is None:
+        yield "Each row was taken for a different patient. If patients repeat, the results are too good."
+    if few := sum(counts.positive_patients < _ENOUGH_POSITIVES for counts in results.counts.values()):
+        which = f" for {counted(few, facts.noun)}" if results.overall == MACRO else ""
+        yield f"Estimates{which} rest on fewer than {_ENOUGH_POSITIVES} positive patients: see the intervals."
+    if facts.has_thresholds and facts.threshold_rule == "prevalence":
+        yield "The threshold is a placeholder. Choose one from what a miss and a false alarm cost."

@@ -1,0 +1,169 @@
+"""The candidate models that a validated fit may choose from, and how the user's options set them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rarefit.codes import NAMES, check_code, make_code
+from rarefit.features import Features
+from rarefit.metrics.thresholds import ThresholdRule
+from rarefit.model import AnyOutcome, Classes, Labels
+from rarefit.model.decoding import check_decoder
+from rarefit.model.population import parse_prevalence
+from rarefit.notes import RarefitError
+from rarefit.options import Options
+from rarefit.sheets import LabelScheme, read_sheet
+from rarefit.validation.tuning import Penalty
+
+ClassWeight = NDArray | str | None  # An array, or "balanced".
+
+_STRATEGIES = ("auto", "softmax", *NAMES)
+_L1_RATIOS = {"lasso": 1.0, "elastic-net": 0.5}
+_COMPARED = ("softmax", "ovr", "ovo", "dense", "sparse")
+_MOST_CLASSES_FOR_EXHAUSTIVE_COMPARISON = 7
+
+
+class Candidate(NamedTuple):
+    """`blocks` names the groups of blocks that it has beside the columns and the embedding."""
+
+    strategy: str = ""
+    blocks: tuple[str, ...] = ()
+    weighted: bool = False
+
+    @property
+    def stage(self) -> str:
+        extras = [*self.blocks, "weights"] if self.weighted else self.blocks
+        return f"Fitting {self.strategy}".strip() + (" with " + " and ".join(extras) if extras else "")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The values that each field of a `Candidate` may take, the simplest first."""
+
+    strategy: Sequence[str] = ("",)
+    blocks: Sequence[tuple[str, ...]] = ((),)
+    weighted: Sequence[bool] = (False,)
+
+    @property
+    def simplest(self) -> Candidate:
+        return Candidate(self.strategy[0], self.blocks[0], self.weighted[0])
+
+
+@dataclass(frozen=True)
+class Search:
+    """How to fit, and what to choose among. Each of the `variants` is validated too, on the same splits."""
+
+    outcomes: Mapping[str, AnyOutcome]  # By strategy.
+    candidates: Candidates = Candidates()
+    variants: Mapping[str, Candidates] = field(default_factory=dict)
+    penalty: Penalty = field(default_factory=Penalty)
+    class_weight: ClassWeight = "balanced"  # Of a weighted candidate.
+    learner_weight: ClassWeight = None  # Of the two sides of each of a code's learners.
+    calibration: Literal["auto", "full", "temperature", "none"] = "auto"
+    """"auto" leaves only a plain, unpenalised fit as it is. "temperature" lets class weights move risks."""
+    rule: ThresholdRule | None = None
+    population: NDArray | None = None  # The prevalence to state each label's risks for; NaN keeps its own.
+    standardize: bool = False
+    device: str = "auto"
+
+    @classmethod
+    def of(cls, options: Options, scheme: LabelScheme) -> Self:
+        """It checks the options against the labels, so call it before anything slow."""
+        weighted = (
+            (False, True)
+            if options.weights == "auto" and options.penalised
+            else (options.weights == "balanced",)
+        )
+        if scheme.task == "multiclass":
+            options.refuse("threshold", "applies to one finding. Choose a class with --positive")
+            outcomes: dict[str, AnyOutcome] = dict(
+                _strategies(options.strategy, options.decode, scheme, options)
+            )
+            candidates = Candidates(tuple(outcomes), weighted=weighted)
+            for name in _compared(scheme, options):
+                outcomes = outcomes | _strategies(name, "probability", scheme, options) | outcomes
+            variants = {name: replace(candidates, strategy=(name,)) for name in outcomes}
+        else:
+            for name in ("strategy", "decode"):
+                options.refuse(name, f"applies to three classes or more, and these labels are {scheme.task}")
+            outcomes, candidates = {"": Labels.of(scheme.names)}, Candidates(weighted=weighted)
+            variants = {"none": Candidates(), "balanced": Candidates(weighted=(True,))}
+        Cs = None if options.penalised else np.array([np.inf])
+        return cls(
+            outcomes,
+            candidates,
+            variants if options.compare else {},
+            Penalty(Cs, _L1_RATIOS.get(options.penalty, 0.0), firth=options.penalty == "firth"),
+            rule=ThresholdRule.parse(options.threshold),
+            population=parse_prevalence(options.prevalence, scheme.names, scheme.task),
+            device=options.device,
+        )
+
+    def over(self, features: Features, options: Options) -> Self:
+        """With the sets of blocks that these features and options offer."""
+        has_splines = any(block.group == "splines" for block in features.blocks)
+        blocks = (
+            [()] if not has_splines else [("splines",)] if options.splines == "on" else [(), ("splines",)]
+        )
+        variants = {name: replace(own, blocks=blocks) for name, own in self.variants.items()}
+        return replace(self, candidates=replace(self.candidates, blocks=blocks), variants=variants)
+
+
+def _compared(scheme: LabelScheme, options: Options) -> list[str]:
+    few = len(scheme.names) <= _MOST_CLASSES_FOR_EXHAUSTIVE_COMPARISON
+    names = [*_COMPARED, "exhaustive"] if few else _COMPARED
+    return [name for name in names if options.compare and (name, options.penalty) != ("softmax", "firth")]
+
+
+def _strategies(strategy: Any, decode: str, scheme: LabelScheme, options: Options) -> dict[str, Classes]:
+    """The strategies to choose from, the simpler first."""
+    n_classes, firth = len(scheme.names), options.penalty == "firth"
+    codes: dict[str, NDArray | None]
+    if not isinstance(strategy, str | Path):
+        codes = {"custom": check_code(strategy, n_classes)}
+    elif strategy not in _STRATEGIES:
+        codes = {"custom": _read_code(Path(strategy), list(scheme.names))}
+    elif strategy == "ordinal" and not scheme.ordered:
+        raise RarefitError(
+            "--strategy ordinal needs the classes in order, and their names do not give one. "
+            f"List them from lowest to highest with --class-order: {', '.join(scheme.names)}."
+        )
+    elif strategy == "softmax" and firth:
+        raise RarefitError("Firth's penalty is for binary learners. Use strategy 'ovo' or 'ovr' with it.")
+    elif strategy == "softmax" or (strategy == "auto" and decode == "probability" and not firth):
+        codes = {"softmax": None}
+        if strategy == "auto" and options.penalised:
+            codes["ovo"] = make_code("ovo", n_classes)
+    else:
+        name = str(strategy) if strategy != "auto" else "ovr" if decode == "accuracy" else "ovo"
+        codes = {name: make_code(name, n_classes, options.seed)}
+    for code in codes.values():
+        check_decoder(decode, code)
+    return {
+        name: Classes.of(scheme.names, strategy=name, matrix=code, decode=decode)
+        for name, code in codes.items()
+    }
+
+
+def _read_code(path: Path, classes: list[str]) -> NDArray:
+    """A row for each class, under an optional header. A first column of class names may order the rows."""
+    if not path.is_file():
+        raise RarefitError(f"--strategy {str(path)!r} is no file, nor one of {', '.join(_STRATEGIES)}.")
+    sheet = read_sheet(path, header=False)
+    cells = sheet.frame(sheet.names)
+    if len(cells) == len(classes) + 1:
+        cells = cells.iloc[1:]
+    if sorted(cells.iloc[:, 0].fillna("")) == sorted(classes):
+        cells = cells.set_index(cells.columns[0]).loc[classes]
+    try:
+        return check_code(cells.apply(pd.to_numeric, errors="coerce").to_numpy(float), len(classes))
+    except RarefitError as error:
+        raise RarefitError(
+            f"{path}: {error} Give a row of -1, 0 and 1 for each class, either in the order "
+            f"{', '.join(classes)} or after a first column of class names."
+        ) from None
