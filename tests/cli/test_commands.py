@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import typer
 
@@ -34,9 +35,10 @@ def cli(tmp_path, monkeypatch, capsys):
         out, err = capsys.readouterr()
         return SimpleNamespace(status=stop.value.code, out=out, err=err)
 
-    on_kill = signal.getsignal(signal.SIGTERM)
+    handlers = {stop: signal.getsignal(stop) for stop in (signal.SIGTERM, signal.SIGHUP)}
     yield run
-    signal.signal(signal.SIGTERM, on_kill)
+    for stop, handler in handlers.items():
+        signal.signal(stop, handler)
 
 
 def files(folder):
@@ -159,3 +161,23 @@ def test_a_stopped_run_leaves_the_earlier_one_whole(cli, tmp_path, stop):
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode != 0
     assert files(tmp_path / "run") == earlier
+
+
+def test_a_closed_terminal_leaves_no_partial_folder(cli, tmp_path):
+    script = (
+        "import os, signal, rarefit.cli, rarefit.commands.run as run;"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL);"
+        "run.write_csv = lambda *_: os.kill(os.getpid(), signal.SIGHUP); rarefit.cli.main()"
+    )
+    stopped = subprocess.run([sys.executable, "-c", script, "audit", "sheet.csv", "--out", "run"])
+    assert stopped.returncode == 128 + signal.SIGHUP
+    assert [path.name for path in tmp_path.iterdir()] == ["sheet.csv"]
+
+
+def test_running_out_of_memory_is_not_blamed_on_the_file(cli, monkeypatch):
+    def exhausted(*_, **__):
+        raise pa.ArrowMemoryError("malloc of size 64 failed")
+
+    monkeypatch.setattr("pyarrow.csv.read_csv", exhausted)
+    result = cli("train sheet.csv --labels y")
+    assert (result.status, "out of memory" in result.err, "sheet.csv" in result.err) == (2, True, False)

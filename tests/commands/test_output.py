@@ -127,6 +127,7 @@ def test_a_full_disk_leaves_the_earlier_run(tmp_path, earlier):
 @pytest.mark.parametrize("locked", [".", "run"])
 def test_a_read_only_folder_is_refused_before_any_work(locked):
     script = f"""
+    from tempfile import TemporaryDirectory
     if os.getuid() == 0:  # Permissions do not bind root.
         os.setuid(65534)
     with TemporaryDirectory() as home:
@@ -181,3 +182,26 @@ def test_a_file_is_replaced_only_by_force_and_only_when_complete(tmp_path):
     with new_file(out, force=True) as path:
         path.write_text("later")
     assert snapshot(tmp_path) == {Path("risks.csv"): b"later"}
+
+
+@pytest.mark.parametrize("litter", [None, ".DS_Store", "desktop.ini", "empty/Thumbs.db", ".rarefit"])
+def test_a_folder_with_nothing_of_the_users_is_filled_without_force(tmp_path, monkeypatch, litter):
+    (tmp_path / "run" / "empty").mkdir(parents=True)
+    if litter:
+        (tmp_path / "run" / litter).write_text("")
+    rename = Path.rename
+
+    def as_on_windows(source, target):
+        if Path(target).exists():
+            raise FileExistsError(target)
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", as_on_windows)
+    write(tmp_path / "run", "new")
+    assert (tmp_path / "run" / "model.json").read_text() == "new"
+
+
+def test_output_is_written_under_the_usual_permissions(tmp_path):
+    (tmp_path / "usual").mkdir()
+    with new_folder(tmp_path / "run") as draft:
+        assert draft.parent.stat().st_mode == (tmp_path / "usual").stat().st_mode

@@ -11,12 +11,18 @@ from rarefit.cli.text import printable
 from rarefit.notes import RarefitError
 
 BAD_INPUT = 2
+_OUT_OF_MEMORY = (
+    "rarefit ran out of memory, and wrote nothing. Give the job more memory, set RAREFIT_MEMORY_MB below "
+    "its default of 400, or use fewer rows or columns."
+)
 
 
 def main() -> None:
     """Run the command in `sys.argv`. Bad input gives one message and status 2."""
-    # Unwind on `kill` as on Ctrl-C, so that half-written output is cleared away.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Unwind on `kill` or a closed terminal as on Ctrl-C, so that half-written output is cleared away.
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     # Arrow's own allocator reserves a gigabyte at once, which counts against a job's memory limit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Importing makes a million long-lived objects. Searching them for garbage would take a tenth of a run.
@@ -24,6 +30,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name="rarefit")
-    except RarefitError as error:
-        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+    except (RarefitError, MemoryError) as error:
+        # A decoder that runs out of memory looks like one that met a damaged file.
+        exhausted = isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError)
+        message = _OUT_OF_MEMORY if exhausted else str(error)
+        print("Error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
         sys.exit(BAD_INPUT)

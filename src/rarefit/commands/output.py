@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from secrets import token_hex
 
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +24,7 @@ MANIFEST = ".rarefit"
 """Lists the files of an output folder, so that --force can tell them from the user's own."""
 
 _FORMATS = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".gz", ".zip"}
-_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db"}
+_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".directory"}
 
 
 def default_folder(name: str) -> Path:
@@ -92,7 +92,8 @@ def new_folder(out: str | Path, force: bool = False) -> Iterator[Path]:
         if force and target.exists():
             _replace_folder(draft, target)
         else:
-            draft.rename(target)  # Fails if another run has filled the folder meanwhile.
+            _remove_empty(target)  # Both steps fail if another run has filled the folder meanwhile.
+            draft.rename(target)
 
 
 @contextmanager
@@ -110,8 +111,25 @@ def new_file(out: str | Path, force: bool = False) -> Iterator[Path]:
 @contextmanager
 def _draft_of(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".rarefit-partial-", dir=target.parent) as scratch:
-        yield Path(scratch) / target.name
+    # Not a temporary directory: on Windows the output would inherit its owner-only permissions.
+    scratch = target.with_name(f".rarefit-partial-{token_hex(6)}")
+    try:
+        scratch.mkdir()
+        yield scratch / target.name
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _remove_empty(folder: Path) -> None:
+    """Remove a folder that holds only empty folders and a file browser's files. No rename replaces those."""
+    if not folder.exists():
+        return
+    for path in sorted(folder.iterdir(), key=lambda path: path.name == MANIFEST):
+        if path.is_dir():
+            _remove_empty(path)
+        elif path.name in _FILE_BROWSER_LITTER or (path.name == MANIFEST and not _contents(folder)):
+            path.unlink()
+    folder.rmdir()
 
 
 def _replace_folder(draft: Path, target: Path) -> None:
