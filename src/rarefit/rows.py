@@ -1,7 +1,8 @@
 """What is known about each row, and what a model says about it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,25 +15,61 @@ _CELLS_AT_ONCE = 2**21
 class Rows:
     """`targets` are (rows, labels) of 1, 0 and NaN for unknown, or (rows,) classes with -1 for unknown.
 
-    `patients` are integer codes from 0. Without them, each row is a different patient.
+    `patients` are integer codes from 0. Without them, each row is a different patient. `time` is each
+    row's follow-up, cut off at the horizon. With it there is one label, which is unknown for a patient
+    who left before the horizon.
     """
 
     targets: NDArray
     patients: NDArray | None = None
     weights: NDArray | None = None
+    time: NDArray | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def take(self, rows: NDArray) -> Self:
-        patients, weights = (None if each is None else each[rows] for each in (self.patients, self.weights))
-        return type(self)(self.targets[rows], patients, weights)
+        arrays = (self.patients, self.weights, self.time)
+        return type(self)(self.targets[rows], *(None if each is None else each[rows] for each in arrays))
+
+    def weighted(self, factor: NDArray | float) -> Self:
+        return replace(self, weights=(np.ones(len(self)) if self.weights is None else self.weights) * factor)
+
+    def repeated(self, rows: NDArray, repeats: int) -> Self:
+        """These rows, each of which comes `repeats` times. Copies are one patient and share a weight."""
+        if repeats == 1:
+            return self.take(rows)
+        patients = np.arange(len(self)) if self.patients is None else self.patients
+        return replace(self, patients=patients).weighted(1 / repeats).take(rows)
+
+    def uncensored(self) -> Self:
+        """With weights by which the patients who stayed also stand for those who left early."""
+        return self if self.time is None else replace(self.weighted(self.censoring_weights()), time=None)
+
+    def censoring_weights(self, among: NDArray | bool = True) -> NDArray:
+        """One over the chance of being followed up to each row's time, by Kaplan-Meier on the rows `among`.
+
+        At a tie the event comes first, so that the weighted share of events is their Kaplan-Meier risk.
+        """
+        step, weights = self._steps, among * (np.ones(len(self)) if self.weights is None else self.weights)
+        leaving = np.bincount(step, weights * np.isnan(self.targets[:, 0]))[:-1]
+        staying = np.bincount(step, weights)[::-1].cumsum()[::-1][1:]
+        growth = 1 + np.divide(leaving, staying, out=np.zeros(len(staying)), where=staying > 0)
+        return np.append(1, growth.cumprod())[step]
+
+    @cached_property
+    def _steps(self) -> NDArray:
+        return np.unique(np.asarray(self.time), return_inverse=True)[1]
 
     def indicator(self, k: int) -> NDArray:
         """Label `k`, or class `k` against the rest, as 1, 0 and NaN."""
         if self.targets.ndim == 2:
             return self.targets[:, k]
         return np.where(self.targets < 0, np.nan, self.targets == k)
+
+    def total(self, marked: NDArray) -> NDArray:
+        """The weight of the marked rows, for each column of marks."""
+        return marked.sum(axis=0) if self.weights is None else self.weights @ marked
 
     def count_patients(self, marked: NDArray) -> float:
         """The patients with a marked row. Where each row is a patient, one of weight 3 stands for three."""

@@ -11,7 +11,7 @@ from rarefit.sheets import LabelScheme, read_sheet
 from rarefit.validation import Plan, Search, assign_folds, validate
 
 
-def validated(X, targets, fold, patients=None, **given):
+def validated(X, targets, fold, patients=None, time=None, **given):
     options, sheet = Options.of("train", **given), read_sheet(pd.DataFrame(X).add_prefix("x"))
     features = learn_columns(sheet, dict.fromkeys(sheet, "number"))
     if options.splines != "off" and options.penalised:
@@ -21,7 +21,7 @@ def validated(X, targets, fold, patients=None, **given):
         layout="list" if targets.ndim == 2 else "classes", columns=["y"], names=names, values=names
     )
     search = Search.of(options, scheme).over(features, options)
-    return validate(features, Rows(targets, patients), Plan.of_folds(fold, nested=True), search)
+    return validate(features, Rows(targets, patients, time=time), Plan.of_folds(fold, nested=True), search)
 
 
 def test_five_folds_nest_in_sixteen_fits_and_none_sees_its_test_fold():
@@ -105,3 +105,60 @@ def test_weighted_classes_are_recalibrated_to_their_sizes():
     for strategy in ("softmax", "ovo"):
         result = validated(X, y, np.arange(3000) % 5, weights="balanced", strategy=strategy, splines="off")
         assert result.held_out.risk.sum(axis=0) == pytest.approx(np.bincount(y), rel=0.05)
+
+
+def test_repeats_are_the_single_runs_and_the_final_round_tunes_on_them_all(rare):
+    X, Y = rare[0][:600], rare[1][:600, :2]
+    folds = np.stack([assign_folds(Y, None, 5, seed) for seed in range(3)])
+    plan = Plan.of_folds(folds, nested=True)
+    assert len({*plan.train, *plan.split_train}) == 46
+    assert (plan.member[plan.split_held[plan.splits_of(15)]].sum(axis=0) == 3).all()
+    singles = [validated(X, Y, fold) for fold in folds]
+    together = validated(X, Y, folds)
+    expected = np.concatenate([single.held_out.risk for single in singles])
+    assert together.held_out.risk == pytest.approx(expected, abs=1e-3)
+    assert together.model.outcome.prevalence == pytest.approx(Y.mean(axis=0))
+
+
+def test_a_site_is_tuned_on_folds_that_cut_across_the_other_sites():
+    site, fold = np.arange(120) % 4 - 1, np.arange(120) % 5
+    plan = Plan.of_sites(site, fold)
+    for left_out, test in enumerate(plan.test):
+        assert np.array_equal(plan.rows(test), site == left_out)
+        splits = plan.splits_of(left_out)
+        for subset in (plan.train[left_out], *plan.split_train[splits], *plan.split_held[splits]):
+            assert set(site[plan.rows(subset)]) == {0, 1, 2} - {left_out}
+
+
+def test_one_folds_follow_up_changes_none_of_its_risks():
+    rng = np.random.default_rng(0)
+    X, fold = rng.normal(size=(600, 3)), np.arange(600) % 5
+    event, leaving = rng.exponential(2 * np.exp(-X[:, 0])), rng.exponential(1.5, 600)
+
+    def risks(leaving):
+        time = np.minimum(np.minimum(event, leaving), 1)
+        y = np.where(time == 1, 0, np.where(event <= leaving, 1, np.nan))
+        return validated(X, y[:, None], fold, time=time).held_out.risk
+
+    before, after = risks(leaving), risks(np.where(fold == 1, leaving / 5, leaving))
+    assert after[fold == 1] == pytest.approx(before[fold == 1], abs=1e-7)
+    assert before.mean() == pytest.approx((event <= 1).mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_no_risk_comes_from_an_infinite_estimate(classes):
+    rng = np.random.default_rng(0)
+    X, fold = np.column_stack([rng.normal(size=400), np.arange(400) < 4]), np.arange(400) % 5
+    y = np.digitize(X[:, 0] + rng.logistic(size=400), [0, 1.5] if classes else [1]) * (X[:, 1] == 0)
+    result = validated(X, y if classes else y[:, None].astype(float), fold, penalty="none")
+    assert 1e-4 < result.held_out.risk.min() < result.held_out.risk.max() < 0.999
+    assert np.abs(result.model.coef).max() < 3 and result.converged.all()
+
+
+def test_an_extreme_risk_from_a_finite_estimate_is_left_alone():
+    rng = np.random.default_rng(0)
+    X = np.append(rng.normal(size=399), -60)[:, None]
+    result = validated(
+        X, (X + rng.logistic(size=X.shape) > 1).astype(float), np.arange(400) % 5, penalty="none"
+    )
+    assert np.isinf(result.C).all() and result.held_out.risk.min() < 1e-15

@@ -103,12 +103,12 @@ def why_no_intervals(options: Options, most: int) -> str:
     return f"Intervals are given for the table columns of a fit with at most {most:,} coefficients."
 
 
-def kind_of_intervals(penalty: str, weighted: bool, clusters: int | None) -> str:
+def kind_of_intervals(penalty: str, weighted: bool, sandwich: bool, clusters: int | None) -> str:
     """`clusters` counts the patients, where they repeat."""
-    errors = "sandwich" if weighted else "model-based"
+    errors = "sandwich" if sandwich else "model-based"
     errors = f"cluster-robust ({clusters:,} patients or groups)" if clusters else errors
     if penalty == "firth":
-        widened = f", widened wherever the {errors} standard error is larger" if weighted or clusters else ""
+        widened = f", widened wherever the {errors} standard error is larger" if sandwich or clusters else ""
         text = _FIRTH.format(widened=widened)
     else:
         text = f"Estimates are by maximum likelihood, with 95% Wald intervals from {errors} standard errors."

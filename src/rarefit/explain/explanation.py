@@ -77,7 +77,8 @@ def explain_model(
         separations = [one.separation for one in estimates if one.separation]
         n_patients = int(rows.count_patients(np.ones(len(rows), bool)))
         clusters = n_patients if n_patients < len(rows) else None
-        intervals = effects.kind_of_intervals(options.penalty, weighted, clusters)
+        sandwich = weighted or rows.weights is not None or rows.time is not None
+        intervals = effects.kind_of_intervals(options.penalty, weighted, sandwich, clusters)
     positive = model.labels.positive if model.labels else {}
     method = f"{effects.what_is_compared(positive, model.task == 'multiclass')} {intervals}"
     table = effects.effects_table(model, estimates, deviation)

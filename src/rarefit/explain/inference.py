@@ -77,10 +77,11 @@ def _sample(model: Model, learner: int, X: Any, rows: Rows, weighted: bool) -> S
     else:
         y, classes = np.where(code[:, learner], code[:, learner] > 0, -1)[rows.targets], rows.targets
     seen = np.flatnonzero(y >= 0)
-    weights = 1 / np.bincount(classes[seen])[classes[seen]] if weighted and len(seen) else None
-    patients = None if rows.patients is None else rows.patients[seen]
-    X = X if len(seen) == len(y) else X[seen]
-    return Sample(X, y[seen], n_outcomes, None if weights is None else weights / weights.mean(), patients)
+    own, classes = rows.uncensored().take(seen), classes[seen]
+    if weighted:
+        own = own.weighted(1 / np.bincount(classes, own.weights)[classes])
+    weights = None if own.weights is None or not len(seen) else own.weights / own.weights.mean()
+    return Sample(X if len(seen) == len(y) else X[seen], y[seen], n_outcomes, weights, own.patients)
 
 
 def _wald(peak: Likelihood, spreads: list[Uncertainty], contrasts: np.ndarray) -> Estimates:

@@ -14,8 +14,8 @@ from rarefit.text import counted, quoted
 
 SCREENED_ROWS = 500  # Of each outcome. Overlap among these clears most columns without a full pass.
 CONSEQUENCES = {
-    "none": "No finite estimate exists for the terms involved, so effects.csv leaves them empty and their "
-    "risks are too extreme. --penalty firth gives finite estimates with intervals.",
+    "none": "No finite estimate exists for the terms involved, so effects.csv leaves them empty, and "
+    "risks come from a fit with a weak ridge penalty. --penalty firth gives finite estimates with intervals.",
     "firth": "Firth's penalty keeps the estimates finite. Read their profile-likelihood intervals, which are "
     "lopsided, rather than the standard errors.",
 }

@@ -34,7 +34,7 @@ class Number(Block):
     has_words: bool = False
 
     @classmethod
-    def fit(cls, column: Column) -> Self:
+    def fit(cls, column: Column, marks_missing: bool = True) -> Self:
         numbers = _unambiguous(column)
         known = np.sort(numbers.values)
         n_known = int(np.searchsorted(known, np.nan))
@@ -48,7 +48,7 @@ class Number(Block):
             scale=1.0 if binary else known.std() or 1.0,
             low=known[0],
             high=known[-1],
-            marks_missing=n_known < len(column),
+            marks_missing=marks_missing and n_known < len(column),
             unit=numbers.unit,
             decimal=numbers.decimal,
             has_words=bool(numbers.words),
@@ -177,7 +177,9 @@ class Category(Block):
         return self
 
     @classmethod
-    def fit(cls, column: Column, reference: str | None, penalised: bool) -> tuple[Self, list[Note]]:
+    def fit(
+        cls, column: Column, reference: str | None, penalised: bool, marks_missing: bool = True
+    ) -> tuple[Self, list[Note]]:
         """A penalty treats levels alike only if each has a term; without one, the reference has none."""
         spellings = column.categories.spellings()
         # Where letter case is all that differs, as in the genotypes AA, Aa and aa, it counts.
@@ -188,11 +190,11 @@ class Category(Block):
             message = f"{counted(n_pooled, 'rare level')} of {column.name!r} were pooled as {OTHER_LEVEL}."
             notes.append(Note("note", "rare_levels", column.name, message))
         if markers := sorted(set(column.text.names) - set(column.categories.names)):
-            message = (
-                f"In {column.name!r}, {quoted(markers)} was read as missing, which is a level of its own."
-            )
+            own_level = ", which is a level of its own" if marks_missing else ""
+            message = f"In {column.name!r}, {quoted(markers)} was read as missing{own_level}."
             notes.append(Note("note", "missing_values", column.name, message))
-        special = [name for name, n in ((OTHER_LEVEL, n_pooled), (MISSING_LEVEL, found.n_missing)) if n]
+        n_marked = found.n_missing if marks_missing or not found.names else 0
+        special = [name for name, n in ((OTHER_LEVEL, n_pooled), (MISSING_LEVEL, n_marked)) if n]
         levels = list(dict.fromkeys(levels + special))
         reference = levels[0] if reference is None else _named_level(reference, levels, column.name)
         fitted = cls(

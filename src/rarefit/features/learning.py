@@ -28,6 +28,7 @@ def learn_columns(
     kinds: Mapping[str, Kind],
     penalised: bool = True,
     references: Sequence[str] = (),
+    marks_missing: bool = True,
 ) -> Features:
     """A block for each column. `references` are COLUMN=LEVEL. Without a penalty, redundant terms leave."""
     reference_of = _references(dict(item.split("=", 1) for item in references), kinds)
@@ -35,13 +36,14 @@ def learn_columns(
     notes: list[Note] = []
     for name, kind in kinds.items():
         if kind == "number":
-            blocks.append(Number.fit(sheet[name]))
+            blocks.append(Number.fit(sheet[name], marks_missing))
         else:
-            category, found = Category.fit(sheet[name], reference_of.get(name), penalised)
+            category, found = Category.fit(sheet[name], reference_of.get(name), penalised, marks_missing)
             blocks.append(category)
             notes += found
     features = Features.read(blocks, sheet)
-    notes += [note for note in features.notes if note.check != "new_level"]  # Those were just pooled.
+    # Rare levels were just pooled, and blanks are filled in as the user asked.
+    notes += [note for note in features.notes if note.check not in ("new_level", "missing_values")]
     redundant = _redundant(features, penalised) if blocks else {}
     if redundant and not penalised:
         features = Features(_without(blocks, redundant), features.values)

@@ -32,7 +32,7 @@ class Ranking:
         return [(rows, Ladder.of(y, self.score[rows])) for rows, y in folds if y.any()]
 
     @cached_property
-    def pairs(self) -> int:
+    def pairs(self) -> float:
         return sum(ladder.positives * ladder.negatives for _, ladder in self.ladders)
 
     @cached_property

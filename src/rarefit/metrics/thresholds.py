@@ -20,19 +20,19 @@ class Ladder:
     rung: np.ndarray  # Of each row.
 
     @classmethod
-    def of(cls, y: np.ndarray, score: np.ndarray) -> Self:
+    def of(cls, y: np.ndarray, score: np.ndarray, weight: np.ndarray | int = 1) -> Self:
         """Sort once. `y` is boolean."""
-        negated, rung, rows = np.unique(-score, return_inverse=True, return_counts=True)
-        tp = np.bincount(rung[y], minlength=len(rows)).cumsum()
-        return cls(-negated, tp, rows.cumsum() - tp, rung)
+        negated, rung = np.unique(-score, return_inverse=True)
+        tp, fp = (np.bincount(rung, weight * side).cumsum() for side in (y, ~y))
+        return cls(-negated, tp, fp, rung)
 
     @property
-    def positives(self) -> int:
-        return int(self.tp[-1])
+    def positives(self) -> float:
+        return float(self.tp[-1])
 
     @property
-    def negatives(self) -> int:
-        return int(self.fp[-1])
+    def negatives(self) -> float:
+        return float(self.fp[-1])
 
 
 _BARE_RULES = ("prevalence", "youden", "f1")
@@ -72,7 +72,13 @@ class ThresholdRule:
         """Whether the rule picks the best of the scores, and so flatters the rows it was chosen on."""
         return self.name not in ("fixed", "prevalence")
 
-    def choose(self, y: np.ndarray, risk: np.ndarray, population: float | None = None) -> float:
+    def choose(
+        self,
+        y: np.ndarray,
+        risk: np.ndarray,
+        population: float | None = None,
+        weights: np.ndarray | None = None,
+    ) -> float:
         """The threshold for labels `y` (0, 1 or NaN), or NaN where the rows cannot settle one.
 
         With a `population` prevalence the rule is met there. The threshold is still on the scale
@@ -84,14 +90,16 @@ class ThresholdRule:
             return self.value
         if positive.all() or not positive.any():
             return math.nan
-        prevalence = float(positive.mean())
+        # Equal weights become exactly 1, so that ties stay ties.
+        weight = np.ones(len(risk)) if weights is None else weights[known] / weights[known].max()
+        prevalence = float(weight @ positive / weight.sum())
         if self.name == "prevalence":
             return prevalence
         if population is None:
-            return self._search(Ladder.of(positive, risk), 1.0)
+            return self._search(Ladder.of(positive, risk, weight), 1.0)
         if self.name == "fixed":
             return float(restate(self.value, population, prevalence))
-        return self._search(Ladder.of(positive, risk), float(odds_factor(population, prevalence)))
+        return self._search(Ladder.of(positive, risk, weight), float(odds_factor(population, prevalence)))
 
     def _search(self, ladder: Ladder, negative_weight: float) -> float:
         """The best of all distinct scores, and the highest of equals."""

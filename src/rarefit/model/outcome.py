@@ -106,11 +106,11 @@ class Labels(Outcome):
         """With the prevalence in these rows, and the thresholds that `rule` sets on them."""
         prevalence, threshold = np.zeros(len(self.names)), np.full(len(self.names), np.nan)
         for k, y in enumerate(rows.targets.T):
-            prevalence[k] = (y == 1).sum() / ((y >= 0).sum() or 1)
+            prevalence[k] = rows.total(y == 1) / (rows.total(y >= 0) or 1)
             if self.slope[k] > 0:
                 risk = sigmoid(scores[:, k] * self.slope[k] + self.shift[k])
                 stated = None if population is None or np.isnan(population[k]) else population[k]
-                threshold[k] = rule.choose(y, risk, stated)
+                threshold[k] = rule.choose(y, risk, stated, rows.weights)
         return self.but(prevalence=prevalence, threshold=threshold)
 
     def restated(self, population: NDArray) -> Self:
@@ -213,8 +213,8 @@ class Classes(Outcome):
     def decided(self, scores: NDArray, rows: Rows, *_: object) -> Self:
         """With the classes' shares of these rows, which also settle ties."""
         n_classes = len(self.names)
-        shares = np.bincount(rows.targets, minlength=n_classes) / len(rows)
-        return self.but(prevalence=shares, precedence=class_precedence(rows.targets, n_classes))
+        sizes = np.bincount(rows.targets, rows.weights, n_classes)
+        return self.but(prevalence=sizes / sizes.sum(), precedence=class_precedence(rows.targets, n_classes))
 
     def restated(self, population: NDArray) -> Self:
         """For a population with these shares of the classes, by Bayes' rule."""

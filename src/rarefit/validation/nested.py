@@ -26,7 +26,10 @@ _IMBALANCE_WORTH_CLASS_WEIGHTS = 2
 
 @dataclass(frozen=True)
 class Variant:
-    """Each row's prediction from a procedure that never saw its fold, and what its final fit cost."""
+    """Each row's prediction from a procedure that never saw its fold, and what its final fit cost.
+
+    The tested rows come in order, one repeat after another.
+    """
 
     predictions: Predictions
     learners: int
@@ -60,7 +63,7 @@ def validate(
 ) -> Validated:
     """Fit the final model, and score each round's test rows with that round's own choice."""
     with ExitStack() as stack:
-        trials = Trials(features, rows, plan, search, stack, progress)
+        trials = Trials(features, rows, plan.uncensored(rows), search, stack, progress)
         chosen = _choose(trials, search.candidates, len(plan.test))
         winners = [(trials[candidate], own) for candidate, own in _grouped(chosen)]
         model = _joined(winners)
@@ -74,12 +77,12 @@ def validate(
         variants = {name: _validated(trials, own) for name, own in search.variants.items()}
     if not isinstance(model.outcome, Labels):
         patients = np.array([rows.count_patients(rows.targets == k) for k in range(len(model.names))])
-        return Validated(*final, held_out, variants, patients >= len(plan.test), np.array(["tuned"]))
+        return Validated(*final, held_out, variants, patients >= plan.n_folds, np.array(["tuned"]))
     cases = trials.cases[-1]
     tuned = "fixed" if search.penalty.fixed else np.where(cases < FEWEST_CASES_TO_TUNE, "borrowed", "tuned")
     tuning = np.where(cases < FEWEST_CASES_TO_FIT, "base rate", tuned)
     weighting = np.where(tuning == "base rate", np.nan, _weighting(trials, chosen))
-    return Validated(*final, held_out, variants, cases >= len(plan.test), tuning, weighting)
+    return Validated(*final, held_out, variants, cases >= plan.n_folds, tuning, weighting)
 
 
 def _choose(trials: Trials, candidates: Candidates, round_: int) -> list[Candidate]:
@@ -102,7 +105,8 @@ def _choose(trials: Trials, candidates: Candidates, round_: int) -> list[Candida
 def _even_classes(trials: Trials, round_: int) -> bool:
     if trials.rows.targets.ndim == 2:
         return False
-    sizes = np.bincount(trials.rows.targets[trials.plan.rows(trials.plan.train[round_])])
+    rows = trials.rows.take(trials.plan.rows(trials.plan.train[round_]))
+    sizes = np.bincount(rows.targets, rows.weights)
     return bool(sizes.max() < _IMBALANCE_WORTH_CLASS_WEIGHTS * sizes[sizes > 0].min())
 
 
@@ -121,7 +125,9 @@ def _validated(trials: Trials, candidates: Candidates) -> Variant:
         tested = [(trials[candidate].tested[round_], own) for candidate, own in groups]
         risk = _picked([(predictions.risk, own) for predictions, own in tested])
         parts.append(Predictions(risk, _picked([(predictions.decision, own) for predictions, own in tested])))
-    order = np.argsort(np.concatenate([plan.rows(subset).nonzero()[0] for subset in plan.test]))
+    starts = np.arange(len(plan.test)) // plan.n_folds * len(plan.cell)
+    places = [start + plan.rows(subset).nonzero()[0] for start, subset in zip(starts, plan.test, strict=True)]
+    order = np.argsort(np.concatenate(places), kind="stable")
     final = trials[_choose(trials, candidates, len(plan.test))[0]]
     learners = 1 if final.model.outcome.code is None else len(final.model.coef)
     return Variant(Predictions.stack(parts).take(order), learners, final.seconds)

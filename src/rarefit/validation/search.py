@@ -68,6 +68,7 @@ class Search:
     """"auto" leaves only a plain, unpenalised fit as it is. "temperature" lets class weights move risks."""
     rule: ThresholdRule | None = None
     population: NDArray | None = None  # The prevalence to state each label's risks for; NaN keeps its own.
+    finite: bool = False  # Whether an unpenalised fit that diverges gives way to a weak ridge.
     standardize: bool = False
     device: str = "auto"
 
@@ -101,6 +102,7 @@ class Search:
             Penalty(Cs, _L1_RATIOS.get(options.penalty, 0.0), firth=options.penalty == "firth"),
             rule=ThresholdRule.parse(options.threshold),
             population=parse_prevalence(options.prevalence, scheme.names, scheme.task),
+            finite=options.penalty == "none",
             device=options.device,
         )
 

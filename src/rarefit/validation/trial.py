@@ -16,12 +16,14 @@ from rarefit.rows import Predictions, Rows, in_row_blocks
 from rarefit.solver import Design, Problems, Targets, open_design
 from rarefit.validation.plan import Plan
 from rarefit.validation.search import Candidate, ClassWeight, Search
-from rarefit.validation.tuning import FEWEST_CASES_TO_TUNE, Fits, Weigh, fit_rounds, unweighted
+from rarefit.validation.tuning import FEWEST_CASES_TO_TUNE, Fits, Penalty, Weigh, fit_rounds, unweighted
 
 HeldOut = Callable[[Callable[[NDArray], NDArray]], tuple[NDArray, NDArray]]
 """Given `read`, a round's held-out rows and read(their logits), from the inner fits that left them out."""
 
 FEWEST_CASES_TO_FIT = 2
+SEPARATED_SD = 2.5  # Of the normal prior on each scaled term, where maximum likelihood has no finite answer.
+_FAINT_C, _EXTREME_LOGIT = 1e4, 10
 _MOST_LOSSES = 2**17  # Kept for each round. Beyond this, patients are summed in bundles.
 
 
@@ -101,7 +103,9 @@ class Trials(dict[Candidate, Trial]):
             parts = self.features.using(candidate.blocks).parts
             opening = open_design(parts, targets(), search.standardize, search.device)
             self._design = candidate, self._stack.enter_context(opening)
-        return fit_rounds(self._design[1], self.plan, penalty, weigh, tunable, keep_inner)
+        fit = partial(fit_rounds, self._design[1], self.plan, weigh=weigh, keep_inner=keep_inner)
+        fits = fit(penalty, tunable=tunable)
+        return _kept_finite(fits, fit) if search.finite else fits
 
     def _class_weight(self, candidate: Candidate) -> ClassWeight:
         return self.search.class_weight if candidate.weighted else None
@@ -109,24 +113,27 @@ class Trials(dict[Candidate, Trial]):
     def _judge(self, candidate: Candidate, fits: Fits, round_: int) -> tuple[Rows, NDArray, AnyOutcome]:
         """A round's held-out rows, their scores, and the outcome as calibrated and decided on them."""
         search, outcome = self.search, self.search.outcomes[candidate.strategy]
-        how, rows = search.calibration, self.rows
+        how, rows, train = search.calibration, self.rows, self.plan.train[round_]
         if how == "auto":
             penalised = search.penalty.Cs is None
             how = "full" if penalised or candidate.weighted or outcome.code is not None else "none"
         if isinstance(outcome, Classes):
             if search.calibration in ("temperature", "none"):
-                rows = replace(rows, weights=fits.design.targets.row_weights(self.plan.train[round_]))
+                rows = replace(rows, weights=fits.design.targets.row_weights(train))
             held_out, class_weight = partial(fits.held_out, round_), self._class_weight(candidate)
             held, scores, outcome = calibrate_classes(
                 outcome, held_out, rows, self.plan, round_, how, class_weight
             )
         else:
             at, scores = fits.held_out(round_)
-            held = rows.take(at)
+            if rows.time is not None:
+                rows = rows.weighted(self.plan.member[train, self.plan.cell])
+            held = rows.repeated(at, self.plan.repeats_of(round_))
             outcome = outcome if how == "none" else outcome.calibrated(scores, held)
             outcome = _with_base_rates(outcome, held, self.cases[round_] < FEWEST_CASES_TO_FIT)
         if search.rule is not None:
-            outcome = outcome.decided(scores, held, search.rule, search.population)
+            decided_on = held if isinstance(outcome, Labels) else self.rows.take(self.plan.rows(train))
+            outcome = outcome.decided(scores, decided_on, search.rule, search.population)
         if isinstance(outcome, Labels):  # A constant risk tells no row from another.
             varies = fits.theta[round_, :, 0, :-1].any(axis=1)
             outcome = outcome.but(threshold=np.where(varies, outcome.threshold, np.nan))
@@ -151,7 +158,7 @@ def calibrate_classes(
         train = plan.rows(plan.split_train[split])
         seen = np.bincount(classes[train], weights[train], n_classes) > 0
         usable[plan.rows(plan.split_held[split]) & ~seen[classes]] = 0
-    held = replace(rows, weights=usable).take(at)
+    held = replace(rows, weights=usable).repeated(at, plan.repeats_of(round_))
     if outcome.decode == "accuracy" and outcome.code is not None:
         right = (held_out(np.asarray)[1] > 0) == (outcome.code[held.targets] > 0)
         outcome = outcome.but(accuracy=np.average(right, axis=0, weights=weights[at]))
@@ -178,10 +185,37 @@ def weighing(class_weight: ClassWeight) -> Weigh:
     return weigh
 
 
+def _kept_finite(fits: Fits, fit: Callable[..., Fits]) -> Fits:
+    """Unpenalised fits, of which those without a finite optimum are replaced by a weak ridge.
+
+    A very faint ridge leaves a finite fit's logits as they are, and pulls back a diverging one's.
+    """
+    if (_largest_logits(fits, fits.theta) < _EXTREME_LOGIT).all():
+        return fits
+    faint = fit(Penalty(np.array([_FAINT_C])), keep_inner=False)
+    if not (diverged := _largest_logits(fits, fits.theta - faint.theta) > 1).any():
+        return fits
+    weak, inner = fit(Penalty(np.array([SEPARATED_SD**2]))), diverged[fits.plan.split_round]
+    fits.inner[inner] = weak.inner[inner]
+    for name in ("C", "converged", "theta"):
+        getattr(fits, name)[diverged] = getattr(weak, name)[diverged]
+    return fits
+
+
+def _largest_logits(fits: Fits, theta: NDArray) -> NDArray:
+    """(rounds, targets): the largest size of the logits that `theta` gives each round's training rows."""
+    largest = []
+    for subset, own in zip(fits.plan.train, theta, strict=True):
+        blocks = fits.design.margins(subset, own, lambda logits: np.abs(logits).max(axis=0, initial=0))
+        largest.append(np.max([sizes for _, sizes in blocks], axis=0).reshape(len(own), -1).max(axis=1))
+    return np.array(largest)
+
+
 def _with_base_rates(outcome: Labels, held: Rows, too_rare: NDArray) -> Labels:
     """A side that was never seen counts as half a row."""
     log_odds, y = outcome.shift.copy(), held.targets[:, too_rare]
-    log_odds[too_rare] = np.log(np.maximum((y == 1).sum(axis=0), 0.5) / np.maximum((y == 0).sum(axis=0), 0.5))
+    positives, negatives = (held.total(y == side) for side in (1, 0))
+    log_odds[too_rare] = np.log(np.where(positives, positives, 0.5) / np.where(negatives, negatives, 0.5))
     return outcome.but(slope=outcome.slope * ~too_rare, shift=log_odds)
 
 
@@ -193,8 +227,8 @@ def _bundled_losses(outcome: AnyOutcome, scores: NDArray, held: Rows) -> NDArray
     sums = np.zeros((2, n_bundles * n_choices))
     for some in in_row_blocks(len(held), 8 * scores.shape[1]):
         losses = outcome.losses(scores[some], held.targets[some])
-        known = ~np.isnan(losses)
-        losses = np.where(known, losses, 0) * (1 if held.weights is None else held.weights[some, None])
+        known = ~np.isnan(losses) * (1 if held.weights is None else held.weights[some, None])
+        losses = np.where(known, losses * known, 0)
         cell = (patients[some, None] % n_bundles * n_choices + np.arange(n_choices)).ravel()
         sums += [np.bincount(cell, each.ravel(), sums.shape[1]) for each in (losses, known)]
     return sums.reshape(2, n_bundles, n_choices)
@@ -205,8 +239,9 @@ def _at_one_half(outcome: AnyOutcome, scores: NDArray, held: Rows) -> NDArray:
     sums = np.zeros((6, scores.shape[1]))
     for some in in_row_blocks(len(held), 8 * scores.shape[1]):
         y, risk = held.targets[some], outcome.risks(scores[some])
+        weight = 1 if held.weights is None else held.weights[some, None]
         terms = (y >= 0, y, outcome.losses(scores[some], y), risk, risk >= 0.5, y * (risk >= 0.5))
-        sums += [np.sum(term, axis=0, where=y >= 0) for term in terms]
+        sums += [np.sum(term * weight, axis=0, where=y >= 0) for term in terms]
     known, positives, loss, expected, flagged, found = sums
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.array([loss / known, positives / expected, flagged / known, found / positives])
