@@ -52,11 +52,14 @@ def test_forms_agree(task, form, tmp_path, monkeypatch, request):
         given = np.load(tmp_path / "X.npy", mmap_mode="r")
     elif form == "small budget":
         monkeypatch.setattr("rarefit.solver.shards.memory_budget", lambda: 10**5)
-        monkeypatch.setattr("rarefit.solver.driver.memory_budget", lambda: 2 * 10**4)
+        monkeypatch.setattr("rarefit.solver.descent.memory_budget", lambda: 2 * 10**4)
     elif form == "dask":
         request.getfixturevalue("client")
         given = da.from_array(X, chunks=(1100, 8))
-    assert make().fit(given, y).predict_proba(given) == pytest.approx(
+    model = make()
+    if form == "torch":  # Left to itself, a tensor on the CPU is fitted by NumPy.
+        getattr(model, "estimator", model).set_params(device="torch:cpu")
+    assert model.fit(given, y).predict_proba(given) == pytest.approx(
         expected, abs=1e-3 if "udget" in form else 1e-4
     )
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d, vali
 
 from rarefit.losses import as_labels
 from rarefit.notes import RarefitError
-from rarefit.solver.backend import is_dask
+from rarefit.solver.backend import dense, is_dask
 from rarefit.validation import assign_folds
 from rarefit.validation.plan import Plan
 
@@ -34,12 +34,26 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
 
 
 def on_host(array: Any) -> Any:
-    return array.detach().cpu().numpy() if hasattr(array, "detach") else array
+    """A torch tensor as a NumPy array, which has no bfloat16."""
+    if not hasattr(array, "detach"):
+        return array
+    narrow = array.is_floating_point() and array.element_size() < 4
+    return (array.float() if narrow else array).detach().cpu().numpy()
 
 
 def device_for(X: Any, device: str) -> str:
-    """A torch tensor is fitted where it lives, unless told otherwise."""
-    return f"torch:{X.device}" if device == "auto" and hasattr(X, "detach") else device
+    """A torch tensor is fitted where it lives if there is room, unless told otherwise."""
+    return f"auto:{X.device}" if device == "auto" and hasattr(X, "detach") else device
+
+
+def in_precision_of(X: Any, coef: NDArray, intercept: NDArray) -> tuple[NDArray, NDArray]:
+    """float32 for float32 data, unless large terms cancel, so that its rounding would show in the logits."""
+    if (
+        X.dtype == np.float32
+        and np.median(np.abs(np.asarray(dense(X[:15]))) @ np.abs(coef.T), axis=0).max() < 1e3
+    ):
+        return coef.astype(np.float32), intercept.astype(np.float32)
+    return coef, intercept
 
 
 def linear_logits(X: Any, coef: NDArray, intercept: NDArray) -> NDArray:
@@ -53,7 +67,7 @@ def linear_logits(X: Any, coef: NDArray, intercept: NDArray) -> NDArray:
 
 def is_label_matrix(y: Any) -> bool:
     """A single column is a matrix only if it holds unknowns, which a column of classes cannot."""
-    y = y if hasattr(y, "shape") else np.asarray(y)
+    y = on_host(y) if hasattr(y, "shape") else np.asarray(y)
     return len(y.shape) == 2 and (y.shape[1] > 1 or bool(pd.isna(np.asarray(y)).any()))
 
 
@@ -126,7 +140,7 @@ def inner_plan(estimator: Any, X: Any, y: Any, strata: NDArray, groups: Any, nee
     if not needed:
         return Plan.of_splits([], len(strata))
     if not isinstance(estimator.cv, Integral):
-        return Plan.of_splits(check_cv(estimator.cv).split(X, y, groups), len(strata))
+        return Plan.of_splits(check_cv(estimator.cv).split(X, on_host(y), on_host(groups)), len(strata))
     n_folds = min(int(estimator.cv), len(strata) if patients is None else max(patients.max() + 1, 2))
     return Plan.of_folds(
         assign_folds(strata, patients, n_folds, seed_of(estimator.random_state)), nested=False
@@ -146,7 +160,7 @@ def warn_unconverged(converged: NDArray, C: NDArray, kind: str) -> None:
         which = f"{kind} {np.flatnonzero(~converged).tolist()[:10]}" if len(converged) > 1 else "the model"
         warnings.warn(
             f"The fit of {which} did not converge at C={C[~converged][0]:g}. The classes may be perfectly "
-            "separated, so that no finite solution exists. Use a smaller C.",
+            "separated, or the columns' scales extreme. Use a smaller C, or check the largest values.",
             ConvergenceWarning,
-            stacklevel=5,
+            stacklevel=3,
         )

@@ -121,11 +121,8 @@ class LogisticClassifier(ClassifierMixin, BaseEstimator):
             device=device,
         )
         rows = Rows(targets, inputs.encode_groups(groups, len(targets)), weight)
-        fitted, dtype = (
-            validate(Features.of_matrix(X), rows, plan, search),
-            X.dtype if X.dtype == np.float32 else float,
-        )
-        self.coef_, self.intercept_ = fitted.model.coef.astype(dtype), fitted.model.intercept.astype(dtype)
+        fitted = validate(Features.of_matrix(X), rows, plan, search)
+        self.coef_, self.intercept_ = inputs.in_precision_of(X, fitted.model.coef, fitted.model.intercept)
         self.C_ = fitted.C
         inputs.warn_unconverged(fitted.converged, self.C_, "labels")
         return self

@@ -1,14 +1,12 @@
 """Estimates with standard errors and 95% intervals, for fits that no tuned penalty has shrunk."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import issparse
-from threadpoolctl import threadpool_limits
 
 from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
 from rarefit.explain.separation import Separation, complete_separators
@@ -19,6 +17,7 @@ from rarefit.notes import Progress
 from rarefit.rows import Rows, in_row_blocks
 from rarefit.solver.backend import dense
 from rarefit.solver.firth import FirthFit
+from rarefit.solver.shards import Threads
 
 
 @dataclass(frozen=True)
@@ -108,10 +107,7 @@ def _firth(sample: Sample, contrasts: np.ndarray, progress: Progress) -> Estimat
         return [fit.profile_limit(contrasts[index], sign * z) for sign in (-1, 1)]
 
     # The matrices are too small for BLAS's threads to help, so those threads take a term each instead.
-    with (
-        threadpool_limits(1, "blas") as blas,
-        ThreadPoolExecutor(blas.get_original_num_threads()["blas"] or 1) as pool,
-    ):
+    with Threads.open() as pool:
         for done, ends in enumerate(pool.map(interval, estimable)):
             limits[:, estimable[done]] = ends
             progress("Profile intervals", done + 1, len(estimable))

@@ -1,6 +1,7 @@
 """Where row blocks live, and the few operations that differ between dense, sparse and torch arrays."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,13 +24,11 @@ class Backend:
 
     @classmethod
     def choose(cls, parts: list[Any], device: str) -> "Backend":
+        """`device` is "cpu", a torch device, "auto", or "auto:" and the device that the data came from."""
         widest = max(parts, key=lambda part: part.shape[1])
         dtype = np.dtype(np.float32 if widest.dtype == np.float32 else np.float64)
-        if device == "auto":
-            large = widest.shape[0] * widest.shape[1] >= _CELLS_WORTH_A_GPU
-            # Importing torch only to ask would cost more than most fits.
-            gpu = large and "torch" in sys.modules and sys.modules["torch"].cuda.is_available()
-            device = "cuda" if gpu and not all_sparse(parts) else "cpu"
+        if device.startswith("auto"):
+            device = _automatic_device(parts, dtype, device.removeprefix("auto").removeprefix(":"))
         if device == "cpu":
             return cls(dtype)
         if all_sparse(parts):
@@ -50,6 +49,23 @@ class Backend:
 
     def get(self, array: Any) -> NDArray:
         return array if self.device is None else array.cpu().numpy()
+
+    def without_autocast(self) -> AbstractContextManager:
+        """Inside the caller's `torch.autocast`, products would have only three digits."""
+        if self.device is None:
+            return nullcontext()
+        return sys.modules["torch"].autocast(self.device.partition(":")[0], enabled=False)
+
+
+def _automatic_device(parts: list[Any], dtype: np.dtype, origin: str) -> str:
+    """A GPU for data that is large or came from one, if it fits. Dask's workers may have none."""
+    # Importing torch only to ask would take longer than most fits.
+    torch, cells = sys.modules.get("torch"), sum(part.size for part in parts)
+    wanted = origin.startswith("cuda") or cells >= _CELLS_WORTH_A_GPU
+    if not (torch and wanted and torch.cuda.is_available()) or all_sparse(parts) or any(map(is_dask, parts)):
+        return "cpu"
+    gpu = origin if origin.startswith("cuda") else "cuda"
+    return gpu if 3 * cells * dtype.itemsize <= torch.cuda.mem_get_info(gpu)[0] else "cpu"
 
 
 def _usable(device: str) -> str:
@@ -78,9 +94,7 @@ def dense(matrix: Any) -> Any:
 
 
 def forward(X: Any, coef: Any) -> Any:
-    """(problems, rows) margins. Rows run along the last axis, where elementwise loops are fastest."""
-    if X.shape[1] < coef.shape[1]:  # It lacks the intercept's column of ones.
-        return forward(X, coef[:, :-1]) + coef[:, -1:]
+    """coef @ X.T, as (problems, rows). Rows run along the last axis, where elementwise loops are fastest."""
     if sparse.issparse(X):
         return np.ascontiguousarray((X @ coef.T).T)
     if not (tiles := _tiles(X, len(coef))).size:
@@ -91,10 +105,8 @@ def forward(X: Any, coef: Any) -> Any:
     return margins
 
 
-def backward(X: Any, residuals: Any, width: int) -> Any:
-    """residuals @ X: the (problems, width) gradient."""
-    if X.shape[1] < width:
-        return np.column_stack([backward(X, residuals, width - 1), residuals.sum(axis=1)])
+def backward(X: Any, residuals: Any) -> Any:
+    """residuals @ X: the (problems, columns) gradient."""
     if not (tiles := _tiles(X, len(residuals))).size:
         return residuals @ X
     whole = tiles.shape[0] * tiles.shape[1]
@@ -107,10 +119,19 @@ def _tiles(X: Any, n_problems: int) -> NDArray:
 
     With few problems, BLAS spends most of a product repacking X, but it multiplies small matrices in place.
     """
-    height = _SMALL_PRODUCT // (n_problems * X.shape[1]) // 16 * 16
-    if not isinstance(X, np.ndarray) or n_problems == 1 or height < 32:
+    height = _SMALL_PRODUCT // max(n_problems * X.shape[1], 1) // 16 * 16
+    if not isinstance(X, np.ndarray) or n_problems == 1 or not 32 <= height <= len(X):
         return np.empty(0)
     return X[: len(X) // height * height].reshape(-1, height, X.shape[1])
+
+
+def with_ones(X: Any, backend: Backend) -> Any:
+    """X, followed by the intercept's column."""
+    if sparse.issparse(X):
+        return sparse.hstack([X, sparse.csr_array(np.ones((X.shape[0], 1), X.dtype))], format="csr")
+    columns = backend.xp.empty((X.shape[1] + 1, X.shape[0]), dtype=X.dtype, device=X.device)
+    columns[:-1], columns[-1] = X.T, 1
+    return columns.T
 
 
 def gram(X: Any, root_weight: Any) -> Any:

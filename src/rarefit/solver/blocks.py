@@ -1,28 +1,69 @@
-"""Row blocks: a few thousand rows of features, with their expanded targets and weights."""
+"""Row blocks: a few thousand rows of the caller's matrices, with their targets and weights."""
 
+from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from rarefit.solver.backend import all_sparse
+from rarefit.solver.backend import Backend, all_sparse, dense
 from rarefit.solver.problems import Problems, Targets
-from rarefit.solver.source import Source
 
+NARROW = 96  # Up to this width, copies are stored by column, where products run faster.
 _BLOCK_BYTES = 2**22
 _WORK_WORTH_A_BLOCK = 5 * 10**5
 _FEWEST_ROWS = 192
 _MOST_ROWS = 8192
 
 
+@dataclass(frozen=True)
+class Source:
+    """Matrices that stand side by side, read as parts - shift."""
+
+    parts: list[Any]
+    shift: NDArray
+    backend: Backend
+    keep: bool = True  # Hold each block once it is read, rather than read it for every pass.
+
+    def read(self, rows: NDArray) -> Any:
+        """Consecutive rows that need no change are not copied."""
+        run = rows[-1] - rows[0] + 1 == len(rows) and (np.diff(rows) == 1).all()
+        pieces = [part[slice(rows[0], rows[-1] + 1) if run else rows] for part in self.parts]
+        if all_sparse(self.parts):
+            blocks = [sparse.csr_array(piece) for piece in pieces]
+            X = sparse.hstack(blocks, format="csr") if len(blocks) > 1 else blocks[0]
+            if self.shift.any():
+                X = X - sparse.csr_array(np.ones((len(rows), 1))) @ sparse.csr_array(self.shift[None])
+            return X.astype(self.backend.dtype, copy=False)
+        narrow, X = len(self.shift) <= NARROW, dense(pieces[0])
+        usable = len(pieces) == 1 and X.itemsize in X.strides and not self.backend.device
+        if usable and not self.shift.any() and (run or not narrow):
+            return np.require(X, self.backend.dtype, ["ALIGNED", "ENSUREARRAY"])
+        order: Any = "F" if narrow else "C"
+        X, start = np.empty((len(rows), len(self.shift)), self.backend.dtype, order), 0
+        for piece in pieces:
+            columns = slice(start, start := start + piece.shape[1])
+            shift = self.shift[columns].astype(np.result_type(piece.dtype, X.dtype))
+            np.subtract(dense(piece), shift, out=X[:, columns], casting="same_kind", order=order)
+        return self.backend.put(X)
+
+
+def choose_shift(sample: NDArray) -> NDArray:
+    """The median of each column that lies far from 0 for its spread, which would cost it precision."""
+    low, median, high = np.sort(sample, axis=0)[np.arange(1, 4) * len(sample) // 4]
+    with np.errstate(invalid="ignore"):
+        return np.where((np.abs(median) > 5 * (high - low)) & (median != 1), median, 0)
+
+
 class Block:
     """Holds only the targets and subsets that touch its rows, so that rows that sit out cost nothing."""
 
-    def __init__(self, source: Source, targets: Targets, rows: NDArray, kept: Any, first_row: int) -> None:
-        self.source, self.backend, self._rows = source, source.backend, rows
+    def __init__(self, source: Source, targets: Targets, rows: NDArray, first_row: int = 0) -> None:
+        self._source, self.backend, self._rows = source, source.backend, rows
         self.rows = rows + first_row
-        self._kept = kept
+        self._kept = source.read(rows) if source.keep else None
         own = targets.take(rows)
         self.weight = np.ones(len(rows)) if own.weight is None else own.weight
 
@@ -38,21 +79,11 @@ class Block:
         self.weights = self.backend.put(
             own.subsets[self.touched_subsets].take(own.cell, axis=1) * self.weight
         )
-        self._target_row, self._subset_row = (
-            np.cumsum(self.touched_targets) - 1,
-            np.cumsum(self.touched_subsets) - 1,
-        )
+        self._target_row = np.cumsum(self.touched_targets) - 1
+        self._subset_row = np.cumsum(self.touched_subsets) - 1
 
-    def features(self, stride: int = 1) -> Any:
-        if self._kept is None:
-            return self.source.read(self._rows[::stride])
-        return self._kept if stride == 1 else self._kept[::stride]
-
-    def quickest(self) -> Any:
-        """The features, or the caller's own rows, without the column of ones, if those will do."""
-        if self.source.in_place:
-            return np.asarray(self.source.parts[0][self._rows[0] : self._rows[-1] + 1])
-        return self.features()
+    def features(self) -> Any:
+        return self._source.read(self._rows) if self._kept is None else self._kept
 
     def touched_by(self, problems: Problems) -> tuple[NDArray, Problems]:
         """The positions of the problems that use these rows, and those problems in the block's own terms."""
@@ -61,16 +92,9 @@ class Block:
         return at, Problems(self._target_row[own.target], self._subset_row[own.subset], own.w_pos, own.w_neg)
 
 
-def make_blocks(source: Source, targets: Targets, rows: list[NDArray], first_row: int = 0) -> list[Block]:
-    return [
-        Block(source, targets, own, kept, first_row)
-        for own, kept in zip(rows, source.hold(rows), strict=True)
-    ]
-
-
 def cut_rows(source: Source, targets: Targets, span: int, n_shards: int = 1) -> list[NDArray]:
     """The rows of each block. Within each `span`, rows that sit out of the same problems go together."""
-    runs, height = _runs(targets, span, source.width), _height(source)
+    runs, height = _runs(targets, span, len(source.shift)), _height(source)
     # So that shards get equal shares, they divide the pieces of each run, unless runs are many.
     share = n_shards if len(runs) < 3 * n_shards else 1
     pieces = (np.array_split(run, ceil(len(run) / height / share) * share) for run in runs if len(run))
@@ -78,10 +102,10 @@ def cut_rows(source: Source, targets: Targets, span: int, n_shards: int = 1) -> 
 
 
 def _runs(targets: Targets, span: int, width: int) -> list[NDArray]:
-    used, company = targets.used(), targets.company()
-    if not company.any():
+    used, pattern = targets.used(), targets.row_patterns()
+    if not pattern.any():
         return [used]
-    key = used // span * (company.max() + 1) + company[used]
+    key = used // span * (pattern.max() + 1) + pattern[used]
     order = np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
     cuts, fewest = [0], max(_FEWEST_ROWS // 2, _WORK_WORTH_A_BLOCK // targets.work(width))
     for change in (np.flatnonzero(np.diff(key[order])) + 1).tolist():
@@ -91,11 +115,11 @@ def _runs(targets: Targets, span: int, width: int) -> list[NDArray]:
 
 
 def _height(source: Source) -> int:
+    width = len(source.shift) + 1
     if source.backend.device is not None:
-        return max(_FEWEST_ROWS, 2**26 // max(source.width, 2**10))
+        return max(_FEWEST_ROWS, 2**26 // max(width, 2**10))
     if all_sparse(source.parts):
         # Each block returns a dense gradient, which must stay small beside its own entries.
         row_entries = 1 + sum(part.size for part in source.parts) / source.parts[0].shape[0]
-        return int(np.clip(40 * source.width / row_entries, _MOST_ROWS, 2**15))
-    row_bytes = source.width * source.backend.dtype.itemsize
-    return int(np.clip(_BLOCK_BYTES // row_bytes, _FEWEST_ROWS, _MOST_ROWS))
+        return int(np.clip(40 * width / row_entries, _MOST_ROWS, 2**15))
+    return int(np.clip(_BLOCK_BYTES // (width * source.backend.dtype.itemsize), _FEWEST_ROWS, _MOST_ROWS))

@@ -6,6 +6,7 @@ sparse, memory-mapped, torch and Dask data differ only in their blocks and shard
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -14,13 +15,13 @@ from numpy.typing import NDArray
 
 from rarefit.notes import RarefitError
 from rarefit.solver import passes
-from rarefit.solver.backend import Backend
-from rarefit.solver.objectives import Logistic, Objective, Softmax
-from rarefit.solver.preconditioners import Preconditioner, choose_preconditioner
+from rarefit.solver.backend import Backend, dense
+from rarefit.solver.blocks import Source, choose_shift
+from rarefit.solver.preconditioners import ALWAYS_FACTORED, Factored, Preconditioner, choose_preconditioner
 from rarefit.solver.problems import Problems, Targets, balancing_weights
-from rarefit.solver.shards import Shards, open_shards
-from rarefit.solver.source import choose_shift
+from rarefit.solver.shards import Threads, make_shards
 
+LARGEST_HESSIAN = 1400  # coefficients of one problem
 _CELLS_WORTH_COMPILING = 2 * 10**4
 
 
@@ -31,32 +32,25 @@ def open_design(
     """The design of matrices that stand side by side. `standardize` scales the columns that are not 0/1."""
     parts = [part for part in parts if part.shape[1]] or list(parts)
     backend = Backend.choose(parts, device)
-    shift = choose_shift(parts, targets, backend)
-    with open_shards(parts, shift, backend, targets) as shards:
-        entries = sum(part.size for part in parts)
-        yield Design(shards, targets, backend, shift, standardize, entries)
+    with Threads.open() as threads, backend.without_autocast():
+        source = Source(parts, choose_shift(_sample(parts, targets, 15)), backend)
+        yield Design(source, targets, threads, standardize)
 
 
 class Design:
-    def __init__(
-        self,
-        shards: Shards,
-        targets: Targets,
-        backend: Backend,
-        shift: NDArray,
-        standardize: bool,
-        entries: int,
-    ) -> None:
-        self._shards, self._shift = shards, shift
-        self.targets, self.dtype, self.entries = targets, backend.dtype, entries
-        self.n_rows, self.width = len(targets.cell), len(shift) + 1
+    def __init__(self, source: Source, targets: Targets, threads: Threads, standardize: bool) -> None:
+        self._source, self._threads = source, threads
+        self._shards = make_shards(source, targets, threads)
+        self.targets, self.dtype = targets, source.backend.dtype
+        self.n_rows, self.width = len(targets.cell), len(source.shift) + 1
+        self.entries = sum(part.size for part in source.parts)
         shape = (len(targets.signs), len(targets.subsets))
-        self.n_targets = 1 if targets.softmax else shape[0]
-        compiled = backend.device is None and self.n_rows * shape[0] * shape[1] >= _CELLS_WORTH_COMPILING
-        self.objective: Objective = Softmax(shape[0], compiled) if targets.softmax else Logistic(compiled)
-        self.size = self.width * self.objective.n_outputs
+        self.n_targets, n_outputs = (1, shape[0]) if targets.softmax else (shape[0], 1)
+        large = self.n_rows * shape[0] * shape[1] >= _CELLS_WORTH_COMPILING
+        self.objective = passes.Objective(n_outputs, targets.softmax, large and not source.backend.device)
+        self.size = self.width * n_outputs
 
-        sums, squares, other, self._sides = self._sum(passes.survey, shape, self.width, standardize)
+        sums, squares, other, self._sides = self._sum(passes.survey, shape, self.width - 1, standardize)
         if not np.isfinite(squares).all():
             column = np.isfinite(squares).argmin()
             raise RarefitError(f"Input X contains NaN, infinity or a value too large, in column {column}.")
@@ -64,13 +58,20 @@ class Design:
         # A weight above 1 stands for repeated rows; smaller ones only rescale the loss.
         self.total_weight, self.row_weight = weights.sum(), min(1.0, weights.mean())
 
-        mean, squares = sums[:-1] / self.total_weight, squares[:-1] / self.total_weight
+        mean, squares = sums / self.total_weight, squares / self.total_weight
         variance = squares - mean**2
         varies = variance > 8 * np.finfo(self.dtype).eps * squares
-        scaled = standardize & varies & ((other[:-1] > 0) | (shift != 0))
+        scaled = standardize & varies & ((other > 0) | (source.shift != 0))
         # A constant column gets a factor of 0, and so a coefficient of exactly 0.
         factor = varies / np.sqrt(np.where(scaled, variance, 1))
         self._factor, self.mean, self.variance = np.append(factor, 1), mean * factor, variance * factor**2
+
+    def use_float64(self) -> None:
+        """For data on which float32 turns out not to be enough."""
+        self.dtype = np.dtype(np.float64)
+        self._source = replace(self._source, backend=replace(self._source.backend, dtype=self.dtype))
+        self._shards = make_shards(self._source, self.targets, self._threads)
+        vars(self).pop("preconditioner", None)
 
     @cached_property
     def preconditioner(self) -> Preconditioner:
@@ -79,21 +80,52 @@ class Design:
             self._covariance, self.variance, self.n_rows, self.entries, n_fits, self.dtype
         )
 
+    @cached_property
+    def nearly_singular(self) -> bool:
+        """Whether a column all but repeats others. It is asked only of narrow data."""
+        own = self.preconditioner if self.width <= ALWAYS_FACTORED else None
+        return isinstance(own, Factored) and own.least_unexplained() < 1e-3
+
+    def precondition(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
+        """As `Losses` describes it. The Hessian is taken to be the summed curvature times the covariance."""
+        flat, mean = vectors.reshape(-1, self.width).astype(self.dtype), self.mean.astype(self.dtype)
+        curvature = np.repeat(curvature, vectors.shape[1], axis=0).ravel()
+        l2 = np.repeat(l2[:, 0], len(flat) // len(vectors))
+        # Centring makes the intercept independent of the columns.
+        flat[:, :-1] = self.preconditioner.solve(flat[:, :-1] - flat[:, -1:] * mean, curvature, l2)
+        flat[:, -1] = flat[:, -1] / curvature - flat[:, :-1] @ mean
+        return flat.reshape(vectors.shape)
+
+    @cached_property
+    def hessian_cost(self) -> float:
+        """In passes, from rough counts of multiplications. It depends on no label, so that no problem's
+        steps depend on another's."""
+        if self.size > LARGEST_HESSIAN:
+            return np.inf
+        overhead, n_outputs = 5e6, self.objective.n_outputs
+        n_problems = self.n_targets * (len(self.targets.subsets) // 2 + 1)
+        one_pass = self.n_rows * (4 * self.width + n_problems * n_outputs * (self.width + 24))
+        hessians = n_problems * (0.3 * self.n_rows * self.size**2 / min(n_outputs, 2) + self.size**3)
+        hessians += self.n_rows * self.width * min(30 * n_problems, 6 * self.width)  # weighting the rows
+        # After many passes only a few slow problems are left, and a pass costs each of them far more.
+        return min(1 + (2 * overhead + hessians) / (overhead + one_pass), 64)
+
     def evaluate(self, problems: Problems, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Each problem's summed loss, its summed curvature by output, and its gradient."""
-        loss, curvature, gradient = self._sum(
-            passes.evaluate, self.objective, problems, self._raw(theta), True
-        )
-        return loss, curvature, gradient * self._factor
+        sums, gradient = self._sum(passes.evaluate, self.objective, problems, self._raw(theta), True)
+        return sums[0].sum(axis=1), sums[2], np.dstack([gradient, sums[1]]) * self._factor
 
     def loss(self, problems: Problems, theta: NDArray) -> NDArray:
-        return self._sum(passes.evaluate, self.objective, problems, self._raw(theta), False)[0]
+        return self._sum(passes.evaluate, self.objective, problems, self._raw(theta), False)[0][0].sum(axis=1)
 
     def hessians(self, problems: Problems, theta: NDArray, columns: NDArray | None = None) -> NDArray:
-        """The losses' Hessians, (problems, size, size), or only their entries for some `columns`."""
-        factor = self._factor if columns is None else self._factor[columns]
+        """The losses' Hessians, (problems, size, size), or their entries for `columns` and the intercept."""
+        factor = self._factor if columns is None else self._factor[np.append(columns, -1)]
         grams = self._sum(passes.hessians, self.objective, problems, self._raw(theta), columns)[0]
         return self.objective.assemble(grams * np.outer(factor, factor))
+
+    def largest_margins(self, problems: Problems, theta: NDArray) -> NDArray:
+        return np.max(self._shards.map(passes.largest_margins, problems, self._raw(theta)), axis=0)
 
     def margins(self, subset: int, theta: NDArray, read: Callable[[NDArray], Any] = np.asarray) -> list[Any]:
         """For each block, the rows of `subset` and read(their (rows, problems * outputs) margins)."""
@@ -103,7 +135,7 @@ class Design:
     def in_data_units(self, theta: NDArray) -> tuple[NDArray, NDArray]:
         """One fit's coefficients and intercepts, for the columns as they were given."""
         flat = (theta * self._factor).reshape(-1, self.width)
-        intercept = flat[:, -1] - flat[:, :-1] @ self._shift
+        intercept = flat[:, -1] - flat[:, :-1] @ self._source.shift
         return flat[:, :-1], intercept - intercept.mean() * self.targets.softmax
 
     def sides(self, problems: Problems) -> NDArray:
@@ -116,18 +148,36 @@ class Design:
         """Unweighted binary problems, with both sides given the same weight."""
         return Problems(problems.target, problems.subset, *balancing_weights(self.sides(problems)).T)
 
+    @cached_property
+    def bulk_variance(self) -> NDArray:
+        """Each column's variance as its typical rows show it, whatever its outliers. 0 if few rows vary."""
+        sample = _sample(self._source.parts, self.targets, int(np.clip(2e6 / self.width, 32, 200)))
+        sample = np.sort(sample, axis=0)
+        squares = np.sort((sample - sample[len(sample) // 2]) ** 2, axis=0)
+        n_varying = np.count_nonzero(squares, axis=0)
+        # Three quarters of normal values lie within √1.3 standard deviations.
+        typical = squares[-1 - n_varying // 4, np.arange(self.width - 1)] / 1.3
+        return typical * n_varying / len(sample) * self._factor[:-1] ** 2
+
     def _covariance(self, stride: int, probes: NDArray | None) -> NDArray:
         """The scaled columns' covariance over every `stride`-th row, or `probes` times it."""
         factor = self._factor[:-1]
-        padded = None if probes is None else np.pad(probes * factor, ((0, 0), (0, 1))).astype(self.dtype)
-        moments, sums = self._sum(passes.second_moments, stride, padded)
-        mean = sums[:-1] / sums[-1] * factor
+        scaled_probes = None if probes is None else (probes * factor).astype(self.dtype)
+        moments, sums, total = self._sum(passes.second_moments, stride, scaled_probes)
+        mean = sums / total * factor
         if probes is None:
-            return moments[:-1, :-1] * np.outer(factor / sums[-1], factor) - np.outer(mean, mean)
-        return moments[:, :-1] * (factor / sums[-1]) - np.outer(probes @ mean, mean)
+            return moments * np.outer(factor / total, factor) - np.outer(mean, mean)
+        return moments * (factor / total) - np.outer(probes @ mean, mean)
 
     def _raw(self, theta: NDArray) -> NDArray:
         return (theta * self._factor).astype(self.dtype, copy=False)
 
     def _sum(self, job: Callable[..., Any], *args: Any) -> list[NDArray]:
         return [reduce(np.add, terms) for terms in zip(*self._shards.map(job, *args), strict=True)]
+
+
+def _sample(parts: list[Any], targets: Targets, n_rows: int) -> NDArray:
+    """Up to `n_rows` evenly spaced rows."""
+    used = targets.used()
+    rows = used[:: -(-len(used) // n_rows)]
+    return np.concatenate([np.asarray(dense(part[rows])) for part in parts], axis=1, dtype=float)

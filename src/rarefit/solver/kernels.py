@@ -1,6 +1,7 @@
 """Compiled loops. Importing Numba takes longer than a small fit, so this module is loaded on demand."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import factorial, log
 from typing import Any
 
@@ -14,12 +15,19 @@ _inline = njit(inline="always", fastmath=True, error_model="numpy")
 _STRIP = 256  # rows of every class that fit the fastest cache together
 
 
-def _compile(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, and keep the code on disk for other processes if that is possible."""
     options = {"nogil": True, "fastmath": True, "error_model": "numpy"}
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:  # Nowhere to keep the compiled code, as in a read-only container.
-        return njit(**options)(function)
+    cached = uncached = njit(**options)(function)
+    with suppress(RuntimeError):  # No folder is writable, as in a read-only container.
+        cached = njit(cache=True, **options)(function)
+
+    def call(*args: Any) -> Any:
+        with suppress(OSError):  # The disk is full.
+            return cached(*args)
+        return uncached(*args)
+
+    return call
 
 
 def _constants(kind: type, exp_terms: int, log_terms: int) -> tuple[tuple[Any, ...], ...]:
@@ -33,25 +41,20 @@ def _constants(kind: type, exp_terms: int, log_terms: int) -> tuple[tuple[Any, .
 _CONSTANTS = {4: _constants(np.float32, 8, 7), 8: _constants(np.float64, 13, 15)}
 
 
-def logistic_sweep(
-    margins: NDArray, signs: NDArray, weights: NDArray, problems: Problems, second: bool
-) -> tuple[NDArray, NDArray, NDArray]:
-    """`Logistic.sweep`, written over the margins."""
-    sums = np.empty((2, len(margins)))
-    described = problems.target, problems.subset, problems.w_pos, problems.w_neg
-    _logistic(margins, signs, weights, *described, second, sums, *_CONSTANTS[margins.itemsize])
-    return sums[0], margins, sums[1]
-
-
-def softmax_sweep(
-    margins: NDArray, signs: NDArray, weights: NDArray, problems: Problems, second: bool
-) -> tuple[NDArray, NDArray, NDArray]:
-    """`Softmax.sweep`, written over the margins."""
-    loss, curvature = np.zeros(len(problems)), np.zeros(len(margins))
-    _softmax(
-        margins, signs, weights, problems.subset, second, loss, curvature, *_CONSTANTS[margins.itemsize][:2]
-    )
-    return loss, margins, curvature
+def sweep(
+    softmax: bool,
+    margins: NDArray,
+    intercepts: NDArray,
+    signs: NDArray,
+    weights: NDArray,
+    problems: Problems,
+    second: bool,
+) -> tuple[NDArray, NDArray]:
+    """`Objective.sweep`, written over the margins."""
+    sums, kernel = np.zeros((3, len(margins))), _softmax if softmax else _logistic
+    rows = signs, weights, problems.target, problems.subset, problems.w_pos, problems.w_neg
+    kernel(margins, intercepts.copy(), rows, second, sums, _CONSTANTS[margins.itemsize])
+    return sums, margins
 
 
 @_inline
@@ -63,130 +66,118 @@ def _horner(series: Any, x: Any) -> Any:
 
 
 @_inline
-def _decay(x: Any, numbers: Any, exp_series: Any) -> Any:
-    """exp(-x) for x >= 0. Numba does not vectorise exp, but it does this series."""
-    _, _, half, largest, ln2, per_ln2 = numbers
-    x = min(x, largest)
-    halvings = np.floor(x * per_ln2 + half)
-    return np.int32((127 - np.int32(halvings)) << 23).view(np.float32) * _horner(
-        exp_series, halvings * ln2 - x
-    )
+def _exp_minus(x: Any, numbers: Any, exp_series: Any) -> Any:
+    """exp(-x) for x >= 0, as a power of 2 times a series. Numba vectorises this, but not exp."""
+    zero, _, half, largest, ln2, per_ln2 = numbers
+    halvings = np.floor(min(x, largest) * per_ln2 + half)
+    power = np.int32((127 - np.int32(halvings)) << 23).view(np.float32)
+    return power * _horner(exp_series, halvings * ln2 - x) if x < largest else zero
 
 
-@_compile
+@compiled
 def _logistic(
-    margins: NDArray,
-    signs: NDArray,
-    weights: NDArray,
-    target: NDArray,
-    subset: NDArray,
-    w_pos: NDArray,
-    w_neg: NDArray,
-    second: bool,
-    sums: NDArray,
-    numbers: Any,
-    exp_series: Any,
-    log_series: Any,
+    z: NDArray, intercepts: NDArray, rows: Any, second: bool, sums: NDArray, constants: Any
 ) -> None:
+    (signs, weights, target, subset, w_pos, w_neg), (numbers, exp_series, log_series) = rows, constants
     zero, one = numbers[0], numbers[1]
-    for k in range(len(margins)):
-        z, sign, weight = margins[k], signs[target[k]], weights[subset[k]]
-        positive, negative = margins.dtype.type(w_pos[k]), margins.dtype.type(w_neg[k])
-        loss = curvature = zero
-        for i in range(len(z)):
+    for k in range(len(z)):
+        margin, sign, weight, intercept = z[k], signs[target[k]], weights[subset[k]], intercepts[k]
+        positive, negative = z.dtype.type(w_pos[k]), z.dtype.type(w_neg[k])
+        loss = gradient = curvature = zero
+        for i in range(len(margin)):
             flip = -one if sign[i] > 0 else one
             w = weight[i] * (positive if sign[i] > 0 else (negative if sign[i] < 0 else zero))
-            against = flip * z[i]
-            odds = _decay(abs(against), numbers, exp_series)
-            both = one / ((one + odds) * (one + one + odds))
-            likelier = both * (one + one + odds)
-            ratio = both * (one + odds) * odds  # ln(1 + x) = 2 artanh(x / (2 + x))
+            against = flip * (margin[i] + intercept)
+            odds = _exp_minus(abs(against), numbers, exp_series)
+            reciprocal = one / ((one + odds) * (one + one + odds))  # One division serves two quotients.
+            larger_risk = reciprocal * (one + one + odds)
+            ratio = reciprocal * (one + odds) * odds  # ln(1 + x) = 2 artanh(x / (2 + x))
             loss += w * (ratio * _horner(log_series, ratio * ratio) + max(against, zero))
-            bend = w * likelier * likelier * odds
-            curvature += bend
-            z[i] = bend if second else flip * w * likelier * (one if against > zero else odds)
-        sums[0, k], sums[1, k] = loss, curvature
+            residual = flip * w * larger_risk * (one if against > zero else odds)
+            variance = w * larger_risk * larger_risk * odds
+            gradient += residual
+            curvature += variance
+            margin[i] = variance if second else residual
+        sums[0, k], sums[1, k], sums[2, k] = loss, gradient, curvature
 
 
-@_compile
-def _softmax(
-    margins: NDArray,
-    signs: NDArray,
-    weights: NDArray,
-    subset: NDArray,
-    second: bool,
-    loss: NDArray,
-    curvature: NDArray,
-    numbers: Any,
-    exp_series: Any,
-) -> None:
+@compiled
+def _softmax(z: NDArray, intercepts: NDArray, rows: Any, second: bool, sums: NDArray, constants: Any) -> None:
+    (signs, weights, _, subset, _, _), (numbers, exp_series, _) = rows, constants
     zero, one, n_classes = numbers[0], numbers[1], len(signs)
     for k in range(len(subset)):
-        for start in range(0, margins.shape[1], _STRIP):
-            rows, first = slice(start, start + _STRIP), k * n_classes
-            weight, top = weights[subset[k]][rows], margins[first][rows].copy()
+        for start in range(0, z.shape[1], _STRIP):
+            strip, first = slice(start, start + _STRIP), k * n_classes
+            weight, top = weights[subset[k]][strip], z[first][strip] + intercepts[first]
             total, behind = np.zeros_like(top), np.zeros_like(top)
             for c in range(n_classes):
-                z = margins[first + c][rows]
-                for i in range(len(z)):
-                    top[i] = max(top[i], z[i])
+                margin, intercept = z[first + c][strip], intercepts[first + c]
+                for i in range(len(margin)):
+                    margin[i] += intercept
+                    top[i] = max(top[i], margin[i])
             for c in range(n_classes):
-                z, sign = margins[first + c][rows], signs[c][rows]
-                for i in range(len(z)):
-                    behind[i] += top[i] - z[i] if sign[i] > 0 else zero
-                    z[i] = _decay(top[i] - z[i], numbers, exp_series)
-                    total[i] += z[i]
-            loss[k] += (weight * (np.log(total) + behind)).sum()
+                margin, sign = z[first + c][strip], signs[c][strip]
+                for i in range(len(margin)):
+                    behind[i] += top[i] - margin[i] if sign[i] > 0 else zero
+                    margin[i] = _exp_minus(top[i] - margin[i], numbers, exp_series)
+                    total[i] += margin[i]
+            sums[0, first] += (weight * (np.log(total) + behind)).sum()
             share = one / total
             for c in range(n_classes):
-                z, sign, bend = margins[first + c][rows], signs[c][rows], zero
-                for i in range(len(z)):
-                    risk = z[i] * share[i]
-                    bend += weight[i] * risk * (one - risk)
-                    z[i] = risk if second else weight[i] * (risk - (one if sign[i] > 0 else zero))
-                curvature[first + c] += bend
+                margin, sign, gradient, curvature = z[first + c][strip], signs[c][strip], zero, zero
+                for i in range(len(margin)):
+                    risk = margin[i] * share[i]
+                    residual = weight[i] * (risk - (one if sign[i] > 0 else zero))
+                    gradient += residual
+                    curvature += weight[i] * risk * (one - risk)
+                    margin[i] = risk if second else residual
+                sums[1, first + c] += gradient
+                sums[2, first + c] += curvature
 
 
-@_compile
-def descend_coordinates(
-    hessians: NDArray,
-    slots: NDArray,
-    gradient: NDArray,
-    theta: NDArray,
-    l1: NDArray,
-    l2: NDArray,
-) -> NDArray:
-    """theta + s for each problem, where s minimises gradient·s + ½ s·(hessian + l2)·s + l1·|theta + s|."""
-    out = theta.copy()
-    for k in range(len(slots)):
-        hessian, slope, point = hessians[slots[k]], gradient[k].copy(), out[k]
+@compiled
+def descend_coordinates(hessians: NDArray, slots: NDArray, models: Any, unsolved: NDArray) -> None:
+    """For the `unsolved` problems, move theta by the s that minimises slope·s + ½ s·(hessian + l2)·s +
+    l1·|theta + s|, and update slope to match. Those that get there in a few sweeps are marked solved."""
+    for k in np.flatnonzero(unsolved):
+        hessian, slope, theta, l1, l2 = (
+            hessians[slots[k]],
+            models[0][k],
+            models[1][k],
+            models[2][k],
+            models[3][k],
+        )
         total, every_coordinate = 0.0, True
-        for _ in range(1000):
+        for _ in range(30 + len(theta) // 2):
             progress = 0.0
-            for j in range(len(point)):
-                bend = hessian[j, j] + l2[k, j]
-                if bend <= 0 or (point[j] == 0 and not every_coordinate):
+            for j in range(len(theta)):
+                curvature = hessian[j, j] + l2[j]
+                if curvature <= 0 or (theta[j] == 0 and not every_coordinate):
                     continue
-                pull = bend * point[j] - slope[j]
-                moved = np.sign(pull) * max(abs(pull) - l1[k, j], 0.0) / bend
-                step = moved - point[j]
+                step = _coordinate_step(theta[j], slope[j], curvature, l1[j])
                 if step != 0:
-                    point[j] = moved
+                    theta[j] += step
                     row = hessian[j]
-                    for i in range(len(point)):
+                    for i in range(len(theta)):
                         slope[i] += step * row[i]
-                    slope[j] += step * l2[k, j]
-                    progress += bend * step * step
+                    slope[j] += step * l2[j]
+                    progress += curvature * step * step
             total += progress
             # The model is itself approximate, so solving it more closely would buy nothing.
             settled = progress <= 1e-4 * total
             if settled and every_coordinate:
+                unsolved[k] = False
                 break
             every_coordinate = settled
-    return out
 
 
-@_compile
+@njit(inline="always")
+def _coordinate_step(theta: float, slope: float, curvature: float, l1: float) -> float:
+    """Soft thresholding, as a step that ends at exactly 0 where it should."""
+    return min(max(-theta, -(slope + l1) / curvature), -(slope - l1) / curvature)
+
+
+@compiled
 def update_hessians(hessians: NDArray, slots: NDArray, steps: NDArray, changes: NDArray) -> None:
     """The BFGS update, after which each hessian maps its step to the gradient's change."""
     for k in range(len(slots)):
@@ -198,6 +189,6 @@ def update_hessians(hessians: NDArray, slots: NDArray, steps: NDArray, changes: 
         seen, modelled = (step * change).sum(), (step * expected).sum()
         if seen > 1e-4 * modelled > 0:
             for j in range(len(step)):
-                row, gain, loss = hessian[j], change[j] / seen, expected[j] / modelled
+                row, added, removed = hessian[j], change[j] / seen, expected[j] / modelled
                 for i in range(len(step)):
-                    row[i] += gain * change[i] - loss * expected[i]
+                    row[i] += added * change[i] - removed * expected[i]

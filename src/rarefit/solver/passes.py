@@ -1,35 +1,105 @@
-"""One sweep over a shard's blocks. The same code runs on a thread, a GPU or a Dask worker."""
+"""The losses, and the passes over a shard's blocks that sum them, on a thread, a GPU or a Dask worker.
 
-from collections.abc import Callable
+Margins are (problems * outputs, rows), with one output for a binary problem and one for each class
+under softmax. Losses are weighted sums over rows. Each `sweep` has a compiled twin in `kernels`.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.solver.backend import Backend, backward, forward, gram, pair_products
-from rarefit.solver.blocks import Block
-from rarefit.solver.objectives import Objective
+from rarefit.solver.backend import Backend, backward, forward, gram, pair_products, with_ones
+from rarefit.solver.blocks import NARROW, Block
 from rarefit.solver.problems import Problems
-from rarefit.solver.source import NARROW
 
 _CELLS_AT_ONCE = 2**18
 
 
+@dataclass
+class Objective:
+    """The log loss of binary problems, which have one output, or of softmax."""
+
+    n_outputs: int
+    softmax: bool
+    compiled: bool
+
+    def sweep(
+        self, margins: Any, intercepts: Any, block: Block, problems: Problems, second: bool = False
+    ) -> tuple[NDArray, Any]:
+        """The loss, intercept's gradient and summed curvature, as (3, problems * outputs), and the residuals.
+
+        With `second`, the residuals give way to each row's curvature, or under softmax to its risks.
+        """
+        if self.compiled:
+            from rarefit.solver.kernels import sweep
+
+            return sweep(self.softmax, margins, intercepts, block.signs, block.weights, problems, second)
+        formula = _softmax if self.softmax else _logistic
+        losses, residuals, curvatures, seconds = formula(margins + intercepts[:, None], block, problems)
+        xp = block.backend.xp
+        sums = xp.stack([xp.sum(values, axis=-1) for values in (losses, residuals, curvatures)])
+        derivatives = xp.reshape(seconds if second else residuals, margins.shape)
+        return block.backend.get(sums).reshape(3, -1), derivatives
+
+    def assemble(self, grams: NDArray) -> NDArray:
+        """Hessians, from the `hessians` pass."""
+        if not self.softmax:
+            return grams[:, 0]
+        n, width, classes = len(grams), grams.shape[-1], np.arange(self.n_outputs)
+        first, second = np.triu_indices(self.n_outputs, 1)
+        tiles = np.zeros((n, self.n_outputs, self.n_outputs, width, width))
+        tiles[:, first, second] = tiles[:, second, first] = -grams
+        # Moving every class alike changes nothing, so each row of tiles sums to zero.
+        tiles[:, classes, classes] = -tiles.sum(axis=2)
+        # That leaves the intercepts' mean without curvature. Its gradient is zero, so any value will do.
+        tiles[..., -1, -1] += tiles[:, classes, classes, -1, -1].mean(axis=1)[:, None, None] / len(classes)
+        return tiles.transpose(0, 1, 3, 2, 4).reshape(n, self.n_outputs * width, -1)
+
+
+def _logistic(margins: Any, block: Block, problems: Problems) -> tuple[Any, ...]:
+    """weight · ln(1 + exp(-sign · margin)), and its derivatives."""
+    xp, put = block.backend.xp, block.backend.put
+    signs = xp.astype(block.signs[problems.target], margins.dtype)
+    sides = xp.where(signs > 0, put(problems.w_pos)[:, None], put(problems.w_neg)[:, None])
+    weights, against = block.weights[problems.subset] * sides * xp.abs(signs), -signs * margins
+    odds = xp.exp(-xp.abs(margins))
+    losses = weights * (xp.log1p(odds) + (against + xp.abs(against)) / 2)
+    weights /= 1 + odds
+    curvatures = weights * odds / (1 + odds)
+    return losses, -signs * weights * xp.where(against > 0, 1.0, odds), curvatures, curvatures
+
+
+def _softmax(margins: Any, block: Block, problems: Problems) -> tuple[Any, ...]:
+    """weight · (ln Σ_k exp(margin_k) - the true class's margin), and its derivatives."""
+    xp = block.backend.xp
+    weights, truth = block.weights[problems.subset][:, None], xp.astype(block.signs > 0, margins.dtype)
+    shifted = xp.reshape(margins, (len(problems), -1, margins.shape[1]))
+    shifted -= xp.max(shifted, axis=1, keepdims=True)
+    risks = xp.exp(shifted)
+    total = xp.sum(risks, axis=1, keepdims=True)
+    risks /= total
+    losses = weights * truth * (xp.log(total) - shifted)
+    return losses, weights * (risks - truth), weights * risks * (1 - risks), risks
+
+
 def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary: bool) -> tuple[NDArray, ...]:
-    """Weighted sums of the columns and their squares, whether a column holds more than 0 and 1, and
+    """Weighted sums of the columns and their squares, a sum that is 0 for columns of only 0 and 1, and
     the weight on each side of every (target, subset)."""
-    sums, squares, other, sides = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((2, *shape))
+    (sums, squares, other), sides = np.zeros((3, width)), np.zeros((2, *shape))
     for block in blocks:
-        xp, get, X = block.backend.xp, block.backend.get, block.quickest()
-        weight, own = block.backend.put(block.weight), slice(X.shape[1])
+        xp, get, X = block.backend.xp, block.backend.get, block.features()
+        weight = block.backend.put(block.weight)
         with np.errstate(invalid="ignore", over="ignore"):
-            squared = X * X
-            sums[own] += get(weight @ X)
-            squares[own] += get(weight @ squared)
+            squared = X.power(2) if sparse.issparse(X) else X * X
+            sums += get(weight @ X)
+            squares += get(weight @ squared)
             if find_binary:
                 squared -= X
-                other[own] += get(weight @ abs(squared))
+                other += get(weight @ abs(squared))
         touched = np.ix_(block.touched_targets, block.touched_subsets)
         for side, rows in zip(sides, (block.signs > 0, block.signs < 0), strict=True):
             side[touched] += get(xp.astype(rows, xp.float64) @ xp.astype(block.weights, xp.float64).T)
@@ -37,52 +107,47 @@ def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary:
 
 
 def second_moments(blocks: list[Block], stride: int, probes: NDArray | None) -> tuple[Any, ...]:
-    """Over every `stride`-th row: Xᵀ W X, or `probes` times it; then wᵀ X."""
-    moments: Any = 0.0
-    sums: Any = 0.0
+    """Over every `stride`-th row: Xᵀ W X, or `probes` times it; then wᵀ X and Σ w."""
+    moments, sums, total = np.zeros(()), np.zeros(()), 0.0
     for block in blocks:
         put, get = block.backend.put, block.backend.get
-        X, weight = block.features(stride), block.weight[::stride]
-        if probes is None:
-            moments += get(gram(X, put(np.sqrt(weight))))
-        else:
-            moments += get(backward(X, forward(X, put(probes)) * put(weight), X.shape[1]))
-        sums += get(put(weight) @ X)
-    return moments, sums
+        X, weight = block.features()[::stride], put(block.weight[::stride])
+        product = gram(X, weight**0.5) if probes is None else backward(X, forward(X, put(probes)) * weight)
+        moments, sums, total = moments + get(product), sums + get(weight @ X), total + float(weight.sum())
+    return moments, sums, total
 
 
 def evaluate(
     blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray, with_gradient: bool
-) -> tuple[NDArray, ...]:
-    """Loss (problems,), summed curvature (problems, outputs) and gradient (like `coef`)."""
-    loss, curvature = np.zeros(len(coef)), np.zeros(coef.shape[:2])
-    gradient = np.zeros_like(coef) if with_gradient else np.zeros(0)
-    for block, X, at, own, margins in _margins(blocks, problems, coef):
-        block_loss, residuals, block_curvature = objective.sweep(margins, block, own)
-        loss[at] += block_loss
+) -> tuple[NDArray, NDArray]:
+    """The sweeps' sums, (3, problems, outputs), and the columns' gradient."""
+    sums = np.zeros((3, *coef.shape[:2]))
+    gradient = np.zeros_like(coef[..., :-1]) if with_gradient else np.zeros(0)
+    for block, X, at, own, margins, intercepts in _margins(blocks, problems, coef):
+        block_sums, residuals = objective.sweep(margins, intercepts, block, own)
+        sums[:, at] += block_sums.reshape(3, len(own), -1)
         if with_gradient:
-            curvature[at] += block_curvature.reshape(len(own), -1)
-            gradient[at] += block.backend.get(backward(X, residuals, coef.shape[2])).reshape(
-                len(own), *coef.shape[1:]
-            )
-    return loss, curvature, gradient
+            gradient[at] += block.backend.get(backward(X, residuals)).reshape(len(own), coef.shape[1], -1)
+    return sums, gradient
 
 
 def hessians(
     blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray, columns: NDArray | None
 ) -> tuple[NDArray]:
-    """Xᵀ diag(c) X for each row c of each problem's `objective.curvatures`."""
-    width = coef.shape[2] if columns is None else len(columns)
+    """Xᵀ diag(c) X for each problem's curvatures c: under softmax, weight · p_j · p_k for each pair."""
+    width = coef.shape[2] if columns is None else len(columns) + 1
     first, second = np.triu_indices(width)
     n_pairs = max(1, coef.shape[1] * (coef.shape[1] - 1) // 2)
     packed = np.zeros((len(coef), n_pairs, len(first)))
-    for block, X, at, own, margins in _margins(blocks, problems, coef):
-        curvatures = objective.curvatures(margins, block, own)
-        X = X if X.shape[1] == coef.shape[2] else block.features()
-        grams = _packed_grams(
-            X if columns is None else X[:, columns], curvatures, (first, second), block.backend
-        )
-        packed[at] += grams.reshape(len(own), n_pairs, -1)
+    for block, X, at, own, margins, intercepts in _margins(blocks, problems, coef):
+        backend, xp = block.backend, block.backend.xp
+        curvatures = objective.sweep(margins, intercepts, block, own, second=True)[1]
+        if objective.softmax:
+            risks = xp.reshape(curvatures, (len(own), -1, X.shape[0]))
+            risks *= xp.sqrt(block.weights[own.subset])[:, None]
+            curvatures = xp.reshape(pair_products(risks, 1, backend), (-1, X.shape[0]))
+        X = with_ones(X if columns is None else X[:, columns], backend)
+        packed[at] += _packed_grams(X, curvatures, (first, second), backend).reshape(len(own), n_pairs, -1)
     place = np.empty((width, width), dtype=np.intp)
     place[first, second] = place[second, first] = np.arange(len(first))
     return (packed.take(place, axis=2),)
@@ -97,6 +162,17 @@ def _packed_grams(X: Any, curvatures: Any, upper: tuple[NDArray, NDArray], backe
     return backend.get(sum(curvatures[:, rows] @ pair_products(X[rows].T, 0, backend).T for rows in strips))
 
 
+def largest_margins(blocks: list[Block], problems: Problems, coef: NDArray) -> NDArray:
+    """Each problem's largest absolute margin, over the rows that it uses."""
+    largest = np.zeros(len(coef))
+    for block, _, at, own, margins, intercepts in _margins(blocks, problems, coef):
+        get = block.backend.get
+        used = get(block.weights[own.subset] != 0) & get(block.signs[own.target] != 0)
+        sizes = get(abs(margins + intercepts[:, None])).reshape(len(own), coef.shape[1], -1)
+        largest[at] = np.maximum(largest[at], (sizes * used[:, None]).max(axis=(1, 2)))
+    return largest
+
+
 def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[NDArray], Any]) -> list[Any]:
     """For each block, its rows that lie in `subset`, and read(their (rows, len(coef)) margins)."""
     found = []
@@ -104,20 +180,21 @@ def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[
         if block.touched_subsets[subset]:
             put, get = block.backend.put, block.backend.get
             inside = get(block.weights[block.touched_subsets[:subset].sum()]) != 0
-            found.append((block.rows[inside], read(get(block.features() @ put(coef).T)[inside])))
+            margins = get(block.features() @ put(coef[:, :-1]).T)[inside] + coef[:, -1]
+            found.append((block.rows[inside], read(margins)))
     return found
 
 
-def _margins(blocks: list[Block], problems: Problems, coef: NDArray) -> Any:
+def _margins(blocks: list[Block], problems: Problems, coef: NDArray) -> Iterator[tuple[Any, ...]]:
     """Each block's margins, for the problems that touch it, so few at a time that they stay in cache."""
     for block in blocks:
         at, own = block.touched_by(problems)
         if not len(at):
             continue
-        X = block.quickest()
+        X = block.features()
         at_once = max(_CELLS_AT_ONCE // len(block.rows), min(coef.shape[2], 256)) // coef.shape[1] + 1
         for start in range(0, len(at), at_once):
             some = slice(start, start + at_once)
             where = some if len(at) == len(problems) else at[some]
             flat = block.backend.put(coef[where].reshape(-1, coef.shape[2]))
-            yield block, X, where, own[some], forward(X, flat)
+            yield block, X, where, own[some], forward(X, flat[:, :-1]), flat[:, -1]

@@ -13,7 +13,7 @@ from scipy.linalg import get_lapack_funcs
 Covariance = Callable[[int, NDArray | None], NDArray]
 """(stride, probes) -> the covariance over every stride-th row, or probes times it."""
 
-_NARROW = 256
+ALWAYS_FACTORED = 256
 _WIDEST_FACTORED = 2100
 _RUNG = 3.0
 _MOST_DIRECTIONS = 192
@@ -36,6 +36,10 @@ class Factored:
         self._typical = float(np.exp(np.log(self.matrix.diagonal()).mean()))
         self._factor = lru_cache(max(12, 2**25 // width**2))(partial(_cholesky, self.matrix.astype(dtype)))
         self._back_substitute = get_lapack_funcs("potrs", dtype=dtype)
+
+    def least_unexplained(self) -> float:
+        """The smallest share of a column's variance that the columns before it leave unexplained."""
+        return float(np.min(self._factor(0).diagonal() ** 2 / self.matrix.diagonal()))
 
     def solve(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
         """Each row of `vectors` times the inverse of its curvature · covariance + l2."""
@@ -110,12 +114,12 @@ def choose_preconditioner(
     width = len(variance)
     affordable = width <= min(_WIDEST_FACTORED, n_rows) and entries * n_fits >= width**3 / 100
     if (
-        width > _NARROW
+        width > ALWAYS_FACTORED
         and not (affordable and n_fits > 8)
         and _uncorrelated(covariance, variance, n_rows, entries)
     ):
         return Diagonal(variance)
-    if width <= _NARROW or affordable:
+    if width <= ALWAYS_FACTORED or affordable:
         return Factored(covariance, variance, n_rows, dtype)
     return LowRank(covariance, variance, entries, n_fits, dtype)
 

@@ -24,12 +24,12 @@ class Targets:
     def used(self) -> NDArray:
         return np.arange(len(self.cell)) if self.weight is None else self.weight.nonzero()[0]
 
-    def company(self) -> NDArray:
+    def row_patterns(self) -> NDArray:
         """A number for each row, the same for rows that sit out of the same subsets and code columns."""
-        company = _same_columns(self.subsets != 0)[self.cell]
+        pattern = _same_columns(self.subsets != 0)[self.cell]
         if self.classes is not None:
-            company += _same_columns(self.signs != 0)[self.classes] * (company.max() + 1)
-        return company
+            pattern += _same_columns(self.signs != 0)[self.classes] * (pattern.max() + 1)
+        return pattern
 
     def work(self, width: int) -> int:
         """About how many multiplications a pass over one row takes, with every problem in it."""

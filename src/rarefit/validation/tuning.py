@@ -1,7 +1,9 @@
 """Choosing each round's penalty by held-out log loss, and fitting the round at it."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from rarefit.validation.plan import Plan
 
 FEWEST_CASES_TO_TUNE = 10
 _SMALL = 20_000  # entries; such data is sensitive to the penalty, and a finer grid costs little
-_GLANCES = np.array([2, 5, 10, 100])
+_AHEAD = np.array([2, 5, 10])  # places along the grid
+_BEYOND = np.array([10.0, 100, 10_000])  # times the end of a user's list
 
 Weigh = Callable[[Design, Problems], Problems]
 
@@ -31,20 +34,22 @@ class Penalty:
         return self.Cs is not None and len(self.Cs) == 1
 
     def grid(self, design: Design) -> tuple[NDArray, float]:
-        """The values, strongest first, and the one for a label that can neither tune nor borrow."""
+        """The values, strongest first, and the one for a label that can neither tune nor borrow.
+
+        The automatic grid goes on until the penalty is lost in rounding, even beside the smallest column,
+        so no choice is held back by its end.
+        """
         total = design.variance.sum() or 1.0
+        variances = np.r_[design.variance, design.bulk_variance if self.Cs is None else []]
+        decades = 14 + np.log10(total / variances[variances > 0].min(initial=total))
         if self.l1_ratio:
             # Chance alone gives a column's gradient about this size.
             n_rows = design.total_weight / design.row_weight
             unit = self.l1_ratio * np.sqrt(n_rows * total / max(design.width - 1, 1))
-            steps, default = np.arange(-0.75, 4, 0.25), 10.0
+            steps, default = np.arange(-0.75, decades, 0.25), 10.0
         else:
-            # The weakest penalty must let even the quietest column be heard.
-            weakest = np.clip(
-                np.log10(total / design.variance[design.variance > 0].min(initial=total)), 5, 12
-            )
-            decades = 0.25 if design.entries <= _SMALL else 0.5
-            unit, steps, default = total, np.r_[-2, np.arange(-1, weakest + 0.1, decades)], 2.5
+            spacing = 0.25 if design.entries <= _SMALL else 0.5
+            unit, steps, default = total, np.r_[-2, np.arange(-1, decades, spacing)], 2.5
         unit *= design.row_weight
         return 10**steps / unit if self.Cs is None else self.Cs, default / unit
 
@@ -95,7 +100,7 @@ def fit_rounds(
     best = np.full(shape, -1)
     inner = np.zeros((len(plan.split_round), design.n_targets, design.objective.n_outputs, design.width))
     if len(grid) > 1 and len(inner):
-        best = _Path(design, plan, penalty, weigh, shared=tunable is None).walk(grid, tunable, inner)
+        best = _Path(design, plan, penalty, weigh, shared=tunable is None).search(grid, tunable, inner)
     tuned = best >= 0
     C = np.where(tuned, grid[best], _borrowed(grid, best, default)[:, None])
 
@@ -119,48 +124,81 @@ def fit_rounds(
 
 
 class _Path:
-    """Walks all inner fits from the strongest penalty towards the weakest.
+    """Fits all inner splits at one penalty after another, from the strongest.
 
-    A round leaves the path once its held-out loss has stopped falling, unless a glance at much
-    weaker penalties shows a deeper valley ahead. The weakest are by far the slowest to fit.
+    A user's list is fitted whole. On the automatic grid, where weak penalties are by far the slowest, a
+    round stops once its held-out loss has stopped falling and nothing suggests a lower one further on.
     """
 
     def __init__(self, design: Design, plan: Plan, penalty: Penalty, weigh: Weigh, shared: bool) -> None:
-        self._design, self._plan, self._shared = design, plan, shared
-        self._negligible = 0.05 * design.row_weight if penalty.Cs is None else 0.0
+        self._design, self._plan, self._penalty, self._shared = design, plan, penalty, shared
         subsets, fit_of_split = np.unique(plan.split_train, return_inverse=True)
         problems = weigh(design, Problems.grid(subsets, design.n_targets))
+        if penalty.Cs is None and design.dtype == np.float32 and design.nearly_singular:
+            design.use_float64()  # Or previews would miss a signal in the difference of similar columns.
         self._solver = Solver(design, problems, penalty.l1_ratio)
         self._problem = fit_of_split[:, None] * design.n_targets + np.arange(design.n_targets)
 
-    def walk(self, grid: NDArray, tunable: NDArray | None, inner: NDArray) -> NDArray:
+    def search(self, grid: NDArray, tunable: NDArray | None, inner: NDArray) -> NDArray:
         """Each (round, target)'s best place in `grid`, or -1; `inner` receives the fits there."""
-        shape = (len(self._plan.train), self._design.n_targets)
-        walking = np.ones(shape, dtype=bool) if tunable is None else tunable.copy()
-        best, lowest = np.full(shape, -1), np.full(shape, np.inf)
+        shape, automatic = (len(self._plan.train), self._design.n_targets), self._penalty.Cs is None
+        searching = np.ones(shape, dtype=bool) if tunable is None else tunable.copy()
+        best, lowest, beyond = np.full(shape, -1), np.full(shape, np.inf), np.full((2, *shape), np.inf)
         for place, C in enumerate(grid):
-            if not walking.any():
+            if not searching.any():
                 break
-            theta = self._solver.solve(C, self._needed(walking), rough=True)
-            loss = self._held_out_loss(theta[None], walking)[0]
+            theta = self._solver.solve(C, self._needed(searching), rough=True)
+            loss = self._held_out_loss(theta[None], searching)[0]
             # A lasso's loss stands still until its first column enters.
-            started = theta[self._problem][..., :-1].any(axis=(2, 3))
-            stalled = walking & ~self._gains(loss, lowest) & (self._by_round(started) > 0)
-            better = walking & (loss < lowest)
+            started = self._by_round(theta[self._problem][..., :-1].any(axis=(2, 3))) > 0
+            stalled = searching & started & ~self._gains(loss, lowest)
+            better = searching & (loss < lowest)
             best[better], lowest[better] = place, loss[better]
             inner[better[self._plan.split_round]] = theta[self._problem[better[self._plan.split_round]]]
-            if stalled.any() and place + 1 < len(grid):
-                ahead = grid[np.unique(np.minimum(place + _GLANCES, len(grid) - 1))]
-                glanced = self._held_out_loss(self._solver.glance(ahead, self._needed(stalled)), stalled)
-                walking &= ~stalled | self._gains(glanced.min(axis=0), lowest)
+            if automatic and stalled.any():
+                ahead = np.append(grid.take(place + _AHEAD, mode="clip"), np.inf)
+                stalled &= self._past_outliers <= C
+                searching &= ~stalled | self._gains(self._preview(ahead, stalled), lowest)
+            elif not automatic and place in (0, len(grid) - 1):
+                beyond[min(place, 1)] = self._preview(C * _BEYOND ** (1 if place else -1), better)
+        outside = np.where(best == 0, beyond[0], np.where(best == len(grid) - 1, beyond[1], np.inf))
+        if (short := outside < 0.98 * lowest - 2 * self._design.row_weight).any():
+            warnings.warn(
+                f"C={grid[best[short][0]]:g} was chosen, at the end of the list, and a value beyond it would "
+                "do clearly better on held-out rows. Extend the list, or use C='auto'.",
+                stacklevel=2,
+            )
         return best
 
-    def _gains(self, loss: NDArray, lowest: NDArray) -> NDArray:
-        return loss < lowest * (1 - 2e-5) - self._negligible
+    @cached_property
+    def _past_outliers(self) -> NDArray:
+        """The C from which previews can be trusted, for each (round, target).
 
-    def _needed(self, walking: NDArray) -> NDArray:
+        Outliers hide a column's typical rows from a preview, so those must first be almost free of penalty.
+        """
+        design, bulk = self._design, self._design.bulk_variance
+        smallest = bulk[(bulk > 0) & (design.variance > 10 * bulk)].min(initial=np.inf)
+        sides = design.sides(self._solver.problems)[self._problem]
+        # The loss's curvature at the base rate, which is about the weight outside the commonest class.
+        minority = self._by_round(sides.sum(axis=-1) - sides.max(axis=-1)) / self._by_round(
+            sides[..., 0] >= 0
+        )
+        curvature = smallest * np.maximum(minority, design.row_weight)
+        return 1 / (np.sqrt(curvature * design.row_weight) if self._penalty.l1_ratio else curvature / 3)
+
+    def _preview(self, Cs: NDArray, wanted: NDArray) -> NDArray:
+        """The lowest held-out loss that one solver step towards any of `Cs` shows."""
+        if not wanted.any():
+            return np.full(wanted.shape, np.inf)
+        return self._held_out_loss(self._solver.preview(Cs, self._needed(wanted)), wanted).min(axis=0)
+
+    def _gains(self, loss: NDArray, lowest: NDArray) -> NDArray:
+        return loss < lowest * (1 - 2e-5) - 0.05 * self._design.row_weight
+
+    def _needed(self, searching: NDArray) -> NDArray:
         return (
-            np.bincount(self._problem[walking[self._plan.split_round]], minlength=len(self._solver.theta)) > 0
+            np.bincount(self._problem[searching[self._plan.split_round]], minlength=len(self._solver.theta))
+            > 0
         )
 
     def _held_out_loss(self, thetas: NDArray, wanted: NDArray) -> NDArray:
