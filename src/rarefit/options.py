@@ -1,6 +1,7 @@
 """Every option, declared once. The command line is built from these fields, and Python takes them by name."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -62,6 +63,19 @@ def _whole(value: Any) -> int:
     return int(value)
 
 
+def _count(value: Any) -> int:
+    if not str(value).isdecimal() or not int(value):
+        raise ValueError("it should be a whole number of 1 or more")
+    return int(value)
+
+
+def _duration(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 < float(value) < float("inf"):
+            return float(value)
+    raise ValueError("it should be a number above 0, in the unit of --time")
+
+
 def _count_or_column(value: Any) -> int | str:
     return int(value) if str(value).removeprefix("-").isdecimal() else str(value)
 
@@ -106,6 +120,15 @@ class Options:
     group_pattern: str | None = _option(
         COLUMNS, "REGEX", "Take the patient from a path, such as 'patient[0-9]+'.", _LABELLED)
     id: str | None = _option(COLUMNS, "COL", "The key by which a row joins its image or vector.", _READ)
+    time: str | None = _option(
+        COLUMNS, "COL", "The time to the label's event, or to the end of follow-up. It needs --horizon.",
+        _LABELLED)
+    horizon: float | None = _option(
+        COLUMNS, "T", "Risks are of the event by this time, in the unit of --time.",
+        _LABELLED, read=_duration)
+    sample_weight: str | None = _option(
+        COLUMNS, "COL", "How many people each row stands for, as in a survey. Unlike --weights, it changes "
+        "the population that risks and metrics describe.", _LABELLED)
     scores: str | None = _option(COLUMNS, "PATTERN", "The score columns, such as '{label}_pred'.", "evaluate")
 
     sheet: str | None = _option(READING, "NAME", "The worksheet of an Excel file.", _READ)
@@ -132,18 +155,24 @@ class Options:
         MODEL, "NAME", "ridge (default), lasso or elastic-net, all tuned; none or firth, for odds ratios "
         "with intervals.", "train", "ridge", _one_of("ridge", "lasso", "elastic-net", "none", "firth"))
     weights: str = _option(
-        MODEL, "NAME", "Class weights: none, balanced, or auto (default): balanced only where it wins.",
+        MODEL, "NAME", "Class weights, which recalibration undoes: none, balanced, or auto (default): "
+        "balanced only where it wins. Sampling weights go in --sample-weight.",
         "train", "auto", _one_of("auto", "none", "balanced"))
     splines: str = _option(
         MODEL, "NAME", "Curved effects: on, off, or auto (default): only where they win.",
         "train", "auto", _one_of("auto", "on", "off"))
+    missing: str = _option(
+        MODEL, "NAME", "Blank features: indicator (default) for the median and a term that marks the blank, "
+        "median alone, or complete rows only.",
+        _LEARN, "indicator", _one_of("indicator", "median", "complete"))
     reference: Texts = _option(
         MODEL, "COL=LEVEL", "The level that a category's odds ratios compare with.", "train", (), _assignment)
     threshold: str = _option(
         MODEL, "RULE", "prevalence (default), a number, youden, f1, sensitivity=0.9, specificity=0.9 or "
         "cost=9.", "train evaluate", "prevalence")
     prevalence: Texts = _option(
-        MODEL, "P", "Restate risks for a population with this prevalence; also LABEL=P.",
+        MODEL, "P", "The population's prevalence, where cases were oversampled; also LABEL=P. evaluate "
+        "reweights the rows to it, and the others restate the risks.",
         "train evaluate predict", ())
     strategy: Any = _option(
         MODEL, "NAME", "Multiclass: auto (default), softmax, ovr, ovo, ordinal, exhaustive, dense, sparse "
@@ -162,6 +191,9 @@ class Options:
     folds: int | str = _option(
         VALIDATION, "N|COL", "Default: 5. A column leaves out one site at a time.",
         "train", 5, _count_or_column)
+    repeats: int | None = _option(
+        VALIDATION, "N", "Repeats of the cross-validation. Default: 10 on small data, falling to 1 by 1,700 "
+        "rows.", "train", read=_count)
     compare: bool = _option(
         VALIDATION, "", "Also validate each weighting or strategy.", "train", False, _switch)
     subgroup: Texts = _option(
@@ -198,6 +230,11 @@ class Options:
     def penalised(self) -> bool:
         """Without a tuned penalty the model is the one the user wrote down, and "auto" adds nothing to it."""
         return self.penalty not in ("none", "firth")
+
+    @property
+    def n_folds(self) -> int:
+        """The shuffled folds, which make the model even where sites judge it."""
+        return self.folds if isinstance(self.folds, int) else DEFAULTS["folds"]
 
     def but(self, **changes: Any) -> Self:
         """With values that rarefit worked out, and which do not count as given."""
@@ -248,6 +285,6 @@ def _repeated(value: Any) -> Iterable[Any]:
 def _plain(value: Any, names_file: bool) -> Any:
     if isinstance(value, tuple):
         return [_plain(each, names_file) for each in value]
-    if isinstance(value, str | int | None) and not (names_file and Path(str(value)).exists()):
+    if isinstance(value, str | int | float | None) and not (names_file and Path(str(value)).exists()):
         return value
     return file_name(value)

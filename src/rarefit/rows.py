@@ -42,6 +42,16 @@ class Rows:
         patients = np.arange(len(self)) if self.patients is None else self.patients
         return replace(self, patients=patients).weighted(1 / repeats).take(rows)
 
+    @property
+    def reach_horizon(self) -> bool:
+        """False if some patients left early and none stayed to the end, so that their risk is unknown."""
+        return self.time is None or bool((self.targets == 0).any() or not self.total(np.isnan(self.targets)))
+
+    def prevalence(self, k: int) -> float:
+        """The weighted share of positives where label or class `k` is known, or NaN."""
+        y = self.indicator(k)
+        return float(self.total(y == 1) / known) if (known := self.total(y >= 0)) else np.nan
+
     def uncensored(self) -> Self:
         """With weights by which the patients who stayed also stand for those who left early."""
         return self if self.time is None else replace(self.weighted(self.censoring_weights()), time=None)
@@ -96,8 +106,8 @@ class Predictions:
     def stack(cls, parts: Sequence[Self]) -> Self:
         return cls(np.concatenate([p.risk for p in parts]), np.concatenate([p.decision for p in parts]))
 
-    def take(self, rows: NDArray) -> Self:
-        if rows.dtype == bool and rows.all():
+    def take(self, rows: NDArray | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
         return type(self)(self.risk[rows], self.decision[rows])
 

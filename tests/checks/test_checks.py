@@ -89,9 +89,9 @@ def test_a_repeated_image_shares_a_fold():
 
 def test_rileys_criteria():
     # At prevalence 0.5 the largest R² is 0.75, and 20 / (-0.1 ln(1 - 0.1125 / 0.9)) is 1497.8.
-    assert patients_needed(0.5, 20) == 1_498
+    assert patients_needed([0.5, 0.5], 20) == 1_498
     # The example in pmsampsize's manual: R² 0.288 of a possible 0.6033 needs 623, and the overall risk 221.
-    assert patients_needed(0.174, 24, explained=0.288 / 0.6033) == 623
-    assert patients_needed(0.174, 1) == 221
-    assert patients_needed(0.5, 1) == 385  # 1.96² x 0.25 / 0.05²
+    assert patients_needed([0.174, 0.826], 24, explained=0.288 / 0.6033) == 623
+    assert patients_needed([0.174, 0.826], 1) == 221
+    assert patients_needed([0.5, 0.5], 1) == 385  # 1.96² x 0.25 / 0.05²
     assert warnings(check_sample_size(checked(clean_frame()), 100)) == [("sample_size", "y")]

@@ -151,10 +151,11 @@ def test_a_model_on_some_of_its_labels_with_a_new_threshold(sheet, trained):
         rarefit.evaluate(sheet, "sex", model=trained.model)
 
 
-def test_a_model_restated_for_a_population_stays_calibrated(sheet, trained):
+def test_a_prevalence_reweights_the_rows_and_moves_no_risk(sheet, trained):
     run = rarefit.evaluate(sheet, model=trained.model, prevalence=0.01)
-    assert run.predictions["a_risk"].mean() < 0.03
-    assert values(run)["a", "observed_over_expected"] == pytest.approx(1, abs=0.25)
+    pd.testing.assert_frame_equal(run.predictions, trained.model.predict(sheet))
+    mean_risk = run.predictions["a_risk"].groupby(sheet["a"]).mean() @ [0.99, 0.01]
+    assert values(run)["a", "observed_over_expected"] == pytest.approx(0.01 / mean_risk)
 
 
 def test_a_model_meets_a_class_it_never_saw():

@@ -95,7 +95,7 @@ def test_the_forest_plot_states_each_ratio_for_a_sensible_step(sheet):
 def test_the_methods_say_what_was_done(sheet):
     text = report(rarefit.train(sheet, labels="died", penalty="firth", threshold="sensitivity=0.9", folds=4))
     assert "Firth’s penalised likelihood" in text
-    assert "4-fold cross-validation, with all rows of a patient in one fold" in text
+    assert "4-fold cross-validation, repeated 10 times, with all rows of a patient in one fold" in text
     assert "chosen to reach a sensitivity of 90%" in text
     assert "placeholder" not in text and "splines" not in text
 
@@ -107,7 +107,7 @@ def test_a_leak_leads_the_warnings(sheet):
 
 def test_strategies_are_compared_and_mistakes_counted(sheet):
     classes = sheet.assign(stage=pd.cut(sheet["age"] + 20 * sheet["died"], 3, labels=["lo", "mid", "top"]))
-    run = rarefit.train(classes, labels="stage", features="age", compare=True)
+    run = rarefit.train(classes, labels="stage", features="age", compare=True, repeats=1)
     text, wrong = report(run), run.predictions["predicted"] != classes["stage"].astype(str)
     (true, taken), most = next(
         iter(classes.join(run.predictions["predicted"])[wrong].value_counts(["stage", "predicted"]).items())

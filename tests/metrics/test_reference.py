@@ -7,10 +7,8 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from rarefit.metrics.flags import FN, FP, TN, TP
 from rarefit.metrics.intervals import Cohort, Z
-from rarefit.metrics.risks import fit_level, fit_slope
-from rarefit.metrics.scoring import ScoredLabel
+from rarefit.metrics.scoring import FN, FP, TN, TP, ScoredLabel
 from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.solver.newton import fit_line
 
@@ -54,8 +52,8 @@ def test_calibration_line_and_its_model_errors(sheet, name, expected):
         expected["calibration"],
     )
     assert tuple(map(float, fit_line(y, logits))) == close((line["intercept_of_slope_model"], line["slope"]))
-    assert fit_level(y, logits).information ** -0.5 == close(line["intercept_se"])
-    assert fit_slope(y, logits).information ** -0.5 == close(line["slope_se"])
+    assert scored(sheet, name).line.intercept().error == close(line["intercept_se"])
+    assert scored(sheet, name).line.slope().error == close(line["slope_se"])
 
 
 @each_label

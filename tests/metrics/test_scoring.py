@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 from rarefit.metrics.intervals import Cohort, Z, average, difference
-from rarefit.metrics.risks import restate
+from rarefit.metrics.risks import odds_factor, restate
 from rarefit.metrics.scoring import ScoredLabel, are_probabilities
 
 PEERS = {
@@ -30,9 +32,13 @@ def study(seed, n=300, level=-2):
     return rng.random(n) < risk, risk
 
 
-def scored(y, risk, groups=None, fold=None, **settings):
-    settings["probabilities"] = are_probabilities(risk)
-    return ScoredLabel.of(y, risk, np.asarray(risk) >= 0.2, Cohort.of(len(y), groups, fold), **settings)
+def scored(y, risk, groups=None, fold=None, population=None, weight=None, by_site=False):
+    cohort = replace(Cohort.of(len(y), groups, fold, weight=weight), by_site=by_site)
+    share = (y == 1).sum() / max((y >= 0).sum(), 1)
+    negative_weight = odds_factor(population, share) if population and 0 < share < 1 else 1
+    return ScoredLabel.of(
+        y, risk, risk >= 0.2, cohort, negative_weight, probabilities=are_probabilities(risk)
+    )
 
 
 @pytest.mark.parametrize("population", [None, 0.01])
@@ -96,17 +102,15 @@ def test_a_nearly_perfect_auroc_is_no_more_certain_than_a_perfect_one():
     assert scored(y, score).estimates()["auroc"].low < perfect.low
 
 
-def test_rows_are_compared_within_their_fold():
+def test_auroc_compares_rows_within_their_fold_and_precision_pools_them():
     y, risk = study(2, 600)
     fold = np.repeat([0, 1, 2], [100, 200, 300])
-    label = scored(y, risk + fold, fold=fold)
+    label = scored(y, risk + fold / 10, fold=fold)
     parts = [(y[fold == k], risk[fold == k]) for k in range(3)]
     area = np.average(
         [sk.roc_auc_score(*p) for p in parts], weights=[p[0].sum() * (~p[0]).sum() for p in parts]
     )
-    precision = np.average(
-        [sk.average_precision_score(*p) for p in parts], weights=[p[0].sum() for p in parts]
-    )
+    precision = sk.average_precision_score(y, risk + fold / 10)
     assert label.estimates()["auroc"].value == pytest.approx(area)
     assert label.estimates()["average_precision"].value == pytest.approx(precision)
     roc, recall = label.curves()["roc"], label.curves()["precision_recall"]

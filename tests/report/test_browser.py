@@ -85,7 +85,7 @@ def test_the_first_screen_answers_the_four_questions(browser, folders):
 
 @pytest.mark.parametrize("prevalence", [None, 0.05])
 def test_the_slider_gives_the_counts_of_the_rows(browser, sheet, tmp_path, prevalence):
-    run = rarefit.train(sheet, labels="y", features=["a", "b"], prevalence=prevalence)
+    run = rarefit.train(sheet, labels="y", features=["a", "b"], prevalence=prevalence, repeats=1)
     risk, positive = run.predictions["y_risk"], sheet["y"] == 1
     share = prevalence or positive.mean()
     with opened(browser, run.save(tmp_path / "run")) as page:

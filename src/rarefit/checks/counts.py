@@ -1,28 +1,31 @@
 """Labels and missing values, counted."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from rarefit.losses import class_weights
+from rarefit.rows import Rows
 from rarefit.sheets import Cases, LabelScheme, Study
+from rarefit.sheets.cells import Column, Kind
 
 
-def count_labels(cases: Cases, scheme: LabelScheme) -> pd.DataFrame:
-    """Rows and patients for each label or class, among those in which it is known."""
-    targets = cases.indicators(len(scheme.names))
+def count_labels(cases: Cases, scheme: LabelScheme, rows: Rows | None = None) -> pd.DataFrame:
+    """Rows and patients for each label or class, among those in which it is known. Shares are weighted."""
+    rows = Rows(cases.targets) if rows is None else rows
+    targets, weighted = replace(cases, targets=rows.targets).indicators(len(scheme.names)), rows.uncensored()
     known, positive = ~np.isnan(targets), targets == 1
-    rows, positives = known.sum(axis=0), positive.sum(axis=0)
-    w_pos, w_neg = class_weights(targets)
+    prevalence = weighted.total(positive) / np.where(known.any(axis=0), weighted.total(known), np.nan)
     return pd.DataFrame(
         {
             "label": scheme.names,
-            "rows": rows,
-            "positives": positives,
+            "rows": known.sum(axis=0),
+            "positives": positive.sum(axis=0),
             "patients": count_patients(known, cases),
             "positive_patients": count_patients(positive, cases),
-            "prevalence": positives / np.where(rows, rows, np.nan),
-            "w_pos": np.where(rows, w_pos, np.nan),
-            "w_neg": np.where(rows, w_neg, np.nan),
+            "prevalence": prevalence,
+            "w_pos": 1 - prevalence,
+            "w_neg": prevalence,
         }
     )
 
@@ -43,15 +46,14 @@ def count_together(cases: Cases, scheme: LabelScheme) -> pd.DataFrame:
     return pd.DataFrame((positive.T @ positive).astype(int), pd.Index(names, name="label"), names)
 
 
+def blank_cells(column: Column, kind: Kind) -> np.ndarray:
+    return np.isnan(column.numbers.values) if kind == "number" else column.categories.codes < 0
+
+
 def count_missing(study: Study) -> pd.DataFrame:
     """The missing cells of each feature column, and of each that was left out for being empty."""
     sheet = study.cases.sheet
-    counts = {
-        name: int(np.isnan(sheet[name].numbers.values).sum())
-        if kind == "number"
-        else sheet[name].categories.n_missing
-        for name, kind in study.features.items()
-    }
+    counts = {name: int(blank_cells(sheet[name], kind).sum()) for name, kind in study.features.items()}
     counts |= {note.subject: sheet.n_rows for note in study.notes if note.check == "empty"}
     missing = np.array(list(counts.values()), dtype=int)
     return pd.DataFrame({"column": list(counts), "missing": missing, "share": missing / sheet.n_rows})

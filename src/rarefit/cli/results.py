@@ -28,6 +28,10 @@ def show_results(run: Run) -> None:
         _show_metrics(_TITLES[split], measured)
         if measured.confusion is not None:
             _show_accuracy(measured.metrics)
+        if "observed_risk" in set(measured.metrics["metric"]):
+            metrics = _by_metric(measured.metrics)
+            observed, predicted = _interval(metrics, "observed_risk"), _number(metrics["value"]["mean_risk"])
+            say(f"Risk by the horizon: observed (Kaplan-Meier) {observed}, predicted {predicted}")
         if len(measured.comparison):
             _show_comparison(measured.comparison)
         if len(measured.subgroups):

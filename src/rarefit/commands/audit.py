@@ -5,12 +5,14 @@ from typing import Any
 
 from rarefit.checks import check_sample_size, check_study, count_labels, count_missing, count_together
 from rarefit.commands.run import Run, start
+from rarefit.commands.study_design import apply_design, design_columns, rows_of
 from rarefit.features import Features
 from rarefit.features.learning import learn_columns
 from rarefit.notes import Note, Progress, Say, silent
+from rarefit.options import Options
 from rarefit.report.facts import Facts
 from rarefit.report.pages import audit_report
-from rarefit.sheets import Source, Study, read_study
+from rarefit.sheets import Source, Study, read_sheet, read_study
 
 
 def audit(
@@ -23,13 +25,17 @@ def audit(
     `checks`; they count every row that is not a test row.
     """
     options = start("audit", labels=labels, **keywords)
-    study = read_study(data, options, options.test)
+    sheet = read_sheet(data, options.sheet, header=not options.no_header)
+    study = apply_design(read_study(sheet, options, options.test, design_columns(sheet, options)), options)
     for line in study.describe():
         say(line)
     progress("Checking", 0, 1)
     study = check_study(study)
-    notes = [*study.notes, *_feature_notes(study)]
-    counts, missing = count_labels(study.cases, study.scheme), count_missing(study)
+    notes = [*study.notes, *_feature_notes(study, options)]
+    counts, missing = (
+        count_labels(study.cases, study.scheme, rows_of(study.cases, options)),
+        count_missing(study),
+    )
     together = count_together(study.cases, study.scheme)
     progress("Checking", 1, 1)
     draw = partial(
@@ -39,12 +45,15 @@ def audit(
     return Run(tables, notes, draw).saved_as_asked(options)
 
 
-def _feature_notes(study: Study) -> list[Note]:
+def _feature_notes(study: Study, options: Options) -> list[Note]:
     """What training would find on reading the features and the test set."""
     if not (study.features and study.used.any()):
         return []
-    features = learn_columns(study.training.sheet, study.features)
-    notes = [*features.notes, *check_sample_size(study, features.layout.width)]
+    features = learn_columns(
+        study.training.sheet, study.features, marks_missing=options.missing == "indicator"
+    )
+    rows = rows_of(study.training, options)
+    notes = [*features.notes, *check_sample_size(study, len(features.layout.stated), rows)]
     if study.test is not None and all(name in study.test.sheet for name in study.features):
         notes += Features.read(features.blocks, study.test.sheet).notes
     return notes

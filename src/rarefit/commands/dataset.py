@@ -9,7 +9,7 @@ import pandas as pd
 from rarefit import images
 from rarefit.checks import check_study
 from rarefit.commands.predict import key_column, open_vectors
-from rarefit.images.vectors import take_rows
+from rarefit.commands.study_design import apply_design, design_columns
 from rarefit.notes import Note, Progress, RarefitError, Say
 from rarefit.options import Options, file_name
 from rarefit.sheets import Source, Study, read_sheet, read_study
@@ -25,13 +25,6 @@ class Dataset:
     vectors: np.ndarray | None = None
     test_vectors: np.ndarray | None = None
     provenance: images.Provenance | None = None
-
-    def narrowed_to(self, study: Study) -> "Dataset":
-        """For the same study with fewer training rows."""
-        kept = study.used[self.study.used]
-        return replace(
-            self, study=study, vectors=None if self.vectors is None else take_rows(self.vectors, kept)
-        )
 
 
 def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
@@ -50,7 +43,9 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     if not options.labels:
         raise RarefitError(f"Say which column of {sheet.source} to predict, with --labels.")
     reserved = [sheet.name_of(options.folds, "--folds")] if isinstance(options.folds, str) else []
+    reserved += design_columns(sheet, options)
     study = read_study(sheet, options, tests=options.test, reserved=reserved, default_features=source is None)
+    study = apply_design(study, options)
     study.require_trainable(needs_features=source is None)
     return check_study(study.noting(notes)), source
 

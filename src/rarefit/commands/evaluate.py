@@ -11,16 +11,17 @@ from rarefit.checks import count_labels
 from rarefit.commands.predict import read_inputs, read_new_sheet
 from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.run import Run, start
+from rarefit.commands.study_design import design_columns, design_notes, rows_of
 from rarefit.metrics.scoring import are_probabilities
 from rarefit.metrics.thresholds import ThresholdRule, flags
 from rarefit.model import Labels, Model
 from rarefit.model.file import read_model
-from rarefit.model.population import parse_prevalence, restated
+from rarefit.model.population import parse_prevalence
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.options import Options, file_name
 from rarefit.report.facts import Facts
 from rarefit.report.pages import evaluation_report
-from rarefit.rows import Predictions
+from rarefit.rows import Predictions, Rows
 from rarefit.sheets import Cases, LabelScheme, Sheet, Source, Study, read_sheet, read_study
 from rarefit.sheets.cells import Column
 from rarefit.text import counted, listed, percent, quoted
@@ -35,6 +36,7 @@ def evaluate(
 
     `scores` names the columns, as in "{label}_pred". Every option of `rarefit evaluate` is a keyword:
     `group="patient"`, `threshold="youden"`, `subgroup=["sex"]`. With `split`, only test rows are measured.
+    `prevalence` and `sample_weight` reweight the rows, and move no score or risk.
     Nothing is written unless `out` is given; `Run.save` writes later.
     """
     options = start("evaluate", labels=labels, **keywords)
@@ -51,7 +53,7 @@ def evaluate(
             if isinstance(options.model, Model)
             else f"the model in {file_name(options.model)}"
         )
-    study, usable = scored.study, scored.usable
+    study, usable, options = scored.study, scored.usable, scored.options
     for line in study.describe():
         say(line)
     progress("Measuring", 0, 1)
@@ -60,7 +62,10 @@ def evaluate(
         study, [split], options, thresholds=scored.thresholds, population=scored.population
     )
     progress("Measuring", 1, 1)
-    notes, counts = [*study.notes, *measured["test"].notes], count_labels(cases, study.scheme)
+    notes, counts = (
+        [*study.notes, *measured["test"].notes],
+        count_labels(cases, study.scheme, rows_of(cases, options)),
+    )
     results = {"measured": measured, "threshold_rule": scored.rule}
     facts = Facts.of("evaluate", options, study, cases, counts, notes, scored.population, **results)
     draw = partial(evaluation_report, facts, scored_by)
@@ -72,6 +77,7 @@ class Scored:
     """`population` holds the prevalence to measure a label at, and `rule` says how `thresholds` were set."""
 
     study: Study
+    options: Options
     predictions: Predictions
     population: np.ndarray
     thresholds: np.ndarray | None = None
@@ -93,7 +99,8 @@ class Scored:
     def flagged_by(self, rule: ThresholdRule, assumed: np.ndarray) -> Self:
         """With thresholds set on these rows. `assumed` holds the prevalence behind each risk, or NaN."""
         risk = self.predictions.risk
-        thresholds = np.array([self._threshold(rule, j, assumed) for j in range(risk.shape[1])])
+        rows = rows_of(self.cases, self.options).uncensored()
+        thresholds = np.array([self._threshold(rule, rows, j, assumed) for j in range(risk.shape[1])])
         message = (
             f"The threshold ({rule}) was chosen on the rows it is scored on, so sensitivity, specificity, "
             "predictive values and F1 are optimistic. Give a number chosen on other patients for a fair test."
@@ -106,21 +113,19 @@ class Scored:
         study, predictions = self.study.noting(notes), Predictions(risk, flags(risk, thresholds))
         return replace(self, study=study, predictions=predictions, thresholds=thresholds, rule=str(rule))
 
-    def _threshold(self, rule: ThresholdRule, j: int, assumed: np.ndarray) -> float:
-        y, score = self.cases.targets[:, j], self.predictions.risk[:, j]
+    def _threshold(self, rule: ThresholdRule, rows: Rows, j: int, assumed: np.ndarray) -> float:
+        y, score = rows.targets[:, j], self.predictions.risk[:, j]
         if not np.fmax.reduce(score) > np.fmin.reduce(score):  # A constant score tells no row from another.
             return np.nan
         if rule.name != "prevalence":
-            return rule.choose(
-                y, score, self.population[j] if rule.searches and self.population[j] > 0 else None
-            )
+            population = self.population[j] if rule.searches and self.population[j] > 0 else None
+            return rule.choose(y, score, population, rows.weights)
         if not are_probabilities(score):
             return np.nan
-        return rule.choose(y, score) if np.isnan(assumed[j]) else assumed[j]
+        return rule.choose(y, score, None, rows.weights) if np.isnan(assumed[j]) else assumed[j]
 
 
 def _from_columns(data: Source, pattern: str, options: Options) -> Scored:
-    """The scores are taken as they are: a population prevalence reweights the rows, and moves no score."""
     if options.images or options.embeddings:
         raise RarefitError("--scores reads the scores from the sheet. Leave out --images and --embeddings.")
     if not options.labels:
@@ -128,7 +133,9 @@ def _from_columns(data: Source, pattern: str, options: Options) -> Scored:
     sheet = read_sheet(data, options.sheet, header=not options.no_header)
     candidates = {name: pattern.replace(_PLACEHOLDER, name) for name in sheet}
     reserved = [column for name, column in candidates.items() if column != name and column in sheet]
+    reserved += design_columns(sheet, options)
     study = read_study(sheet, options, reserved=reserved, default_features=False)
+    study = study.noting(design_notes(_evaluated(study), study.scheme, options))
     if study.scheme.task == "multiclass":
         study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
     columns = _score_columns(_evaluated(study).sheet, pattern, study.scheme)
@@ -138,20 +145,20 @@ def _from_columns(data: Source, pattern: str, options: Options) -> Scored:
     if study.scheme.task == "multiclass":
         options.refuse("threshold", "applies to one finding. Choose a class with --positive")
         scores[incomplete := np.isnan(scores).any(axis=1)] = np.nan
-        return Scored(study, Predictions(scores, np.where(incomplete, -1, scores.argmax(axis=1))), population)
+        return Scored(
+            study, options, Predictions(scores, np.where(incomplete, -1, scores.argmax(axis=1))), population
+        )
     rule = ThresholdRule.parse(options.threshold, any_scale=not are_probabilities(scores).all())
-    return Scored(study, Predictions(scores, scores), population).flagged_by(rule, population)
+    return Scored(study, options, Predictions(scores, scores), population).flagged_by(rule, population)
 
 
 def _from_model(data: Source, model: Model, options: Options, progress: Progress) -> Scored:
     """Labels and patients are read as in training. The model's thresholds stand unless a rule is given."""
     sheet = read_new_sheet(model, data, options)
-    options = _with_models_patients(options, model, sheet)
-    study = read_study(sheet, options, default_features=False, scheme=model.labels)
-    population, model = (
-        parse_prevalence(options.prevalence, model.names, model.task),
-        restated(model, options.prevalence),
-    )
+    options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), model, sheet)
+    study = read_study(sheet, options, (), design_columns(sheet, options), False, model.labels)
+    study = study.noting([*notes, *design_notes(_evaluated(study), study.scheme, options)])
+    population = parse_prevalence(options.prevalence, model.names, model.task)
     inputs = read_inputs(model, _evaluated(study).sheet, options, progress)
     study = replace(
         study.noting([*inputs.notes, _assumed_prevalence(model, options)]),
@@ -160,11 +167,11 @@ def _from_model(data: Source, model: Model, options: Options, progress: Progress
     predictions, outcome = model.score(inputs.features).spread(inputs.usable), model.outcome
     if not isinstance(outcome, Labels):
         options.refuse("threshold", "applies to one finding, and this model has classes")
-        return Scored(study, predictions, population)
+        return Scored(study, options, predictions, population)
     kept = [model.names.index(name) for name in study.scheme.names]
     predictions = Predictions(predictions.risk[:, kept], predictions.decision[:, kept])
     rule = str(model.options.get("threshold", "prevalence"))
-    scored = Scored(study, predictions, population[kept], outcome.threshold[kept], rule)
+    scored = Scored(study, options, predictions, population[kept], outcome.threshold[kept], rule)
     if "threshold" not in options.given:
         return scored
     return scored.flagged_by(ThresholdRule.parse(options.threshold), outcome.prevalence[kept])
@@ -229,7 +236,30 @@ def _assumed_prevalence(model: Model, options: Options) -> Note:
     message = f"The risks assume a prevalence of {listed(f'{percent(p)} for {name}' for name, p in shares)}."
     if model.options.get("prevalence") and not options.prevalence:
         message += " These rows count as that population. If their cases were oversampled, give --prevalence."
+    if (column := model.options.get("sample_weight")) and not options.sample_weight:
+        message += (
+            f" It was trained with the weights in {column!r}. If these rows have any, give --sample-weight."
+        )
     return Note("note", "prevalence", "model", message)
+
+
+def _with_models_horizon(options: Options, model: Model, sheet: Sheet) -> tuple[Options, list[Note]]:
+    """The horizon and the column of times are the model's, unless they are given."""
+    if model.horizon is None:
+        return options, []
+    time = options.time or (model.time_column if model.time_column in sheet else None)
+    message = f"The model's risks are of the event by {model.time_column} = {model.horizon:g}. "
+    if time is None:
+        message += (
+            f"{sheet.source} has no such column, so its labels were taken for the outcome at that time. If "
+            "follow-up varies, name its column with --time."
+        )
+        return options, [Note("warning", "horizon", sheet.source, message)]
+    options = options.but(time=time, horizon=options.horizon or model.horizon)
+    message += (
+        f"They were judged at {time} = {options.horizon:g}, which is right only if that is the same time."
+    )
+    return options, [] if options.horizon == model.horizon else [Note("warning", "horizon", time, message)]
 
 
 def _with_models_patients(options: Options, model: Model, sheet: Sheet) -> Options:

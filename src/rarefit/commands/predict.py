@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rarefit import images
+from rarefit.checks.counts import blank_cells
 from rarefit.commands.output import check_file, check_suffix, new_file, write_csv
 from rarefit.commands.results import prediction_table
-from rarefit.features import Features
+from rarefit.features import Category, Features, Number
+from rarefit.features.columns import MISSING_LEVEL
 from rarefit.model import Labels, Model
 from rarefit.model.file import model_file, read_model
 from rarefit.model.population import restated
@@ -18,8 +20,10 @@ from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.options import Options
 from rarefit.sheets import Sheet, Source, read_sheet
 from rarefit.sheets.roles import find_id_column
+from rarefit.text import counted, quoted
 
 _SAMPLED_ROWS = 5000
+_BLANK_ODDS_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,45 @@ def predict(
             write_csv(table, path)
     for k, (name, share) in enumerate(zip(model.names, model.outcome.prevalence, strict=True)):
         line = f"{name}: risks assume a prevalence of {share:.2%}"
+        if model.horizon is not None:
+            line += f" by {model.time_column or 'time'} = {model.horizon:g}"
         if isinstance(model.outcome, Labels):
             threshold = model.outcome.threshold[k]
             line += "; no flags" if np.isnan(threshold) else f"; flagged from {threshold:.3g}"
         say(line)
-    return table, [*sheet.notes, *inputs.notes]
+    return table, [*sheet.notes, *inputs.notes, *_blank_notes(model, sheet.take(inputs.usable))]
+
+
+def _blank_notes(model: Model, sheet: Sheet) -> list[Note]:
+    """A risk rests on blanks if they hide half of the model's importance, or if being blank moves it far."""
+    hidden, moved, columns = np.zeros(sheet.n_rows), np.zeros(sheet.n_rows), {}
+    effects = np.abs(model.outcome.explained(model.coef)).max(axis=0)
+    marks = {
+        term.column: effects[at]
+        for at, term in model.layout.terms.items()
+        if term.name.endswith(MISSING_LEVEL)
+    }
+    for block in model.blocks:
+        if (
+            isinstance(block, Number | Category)
+            and (blank := blank_cells(sheet[block.name], block.kind)).any()
+        ):
+            hidden += blank * model.importance.get(block.name, 0)
+            moved = np.maximum(moved, blank * marks.get(block.name, 0))
+            columns[block.name] = blank
+    if not (heavy := (hidden >= 0.5) | (moved >= np.log(_BLANK_ODDS_RATIO))).any():
+        return []
+    names = sorted(
+        (name for name in columns if columns[name][heavy].any()),
+        key=lambda name: -model.importance.get(name, 0),
+    )
+    message = (
+        f"In {counted(int(heavy.sum()), 'row')} of {sheet.source}, the risk rests heavily on blank cells in "
+        f"{quoted(names)}: they hold at least half of what the model relies on, or being blank multiplies or "
+        f"divides the odds by {_BLANK_ODDS_RATIO} or more. Fill them in, or treat those risks with caution. "
+        f"The first is row {sheet.origin.rows[heavy][0]}."
+    )
+    return [Note("warning", "blank_cells", names[0], message)]
 
 
 def read_new_sheet(model: Model, data: Source, options: Options) -> Sheet:

@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rarefit.commands.study_design import rows_of
 from rarefit.metrics.measure import CrossValidation, Measured, measure
 from rarefit.metrics.subgroups import find_subgroups
 from rarefit.options import Options
-from rarefit.rows import Predictions, Rows, place
+from rarefit.rows import Predictions, place
 from rarefit.sheets import Cases, Study
 from rarefit.validation.nested import Variant
 
 
 @dataclass(frozen=True)
 class Split:
-    """Cases, and the predictions for those marked in `scored`. With `cv` they were cross-validated."""
+    """Cases, and the predictions for those marked in `scored`. With `cv` they were cross-validated.
+
+    Repeats follow one another, and predictions.csv holds the first.
+    """
 
     cases: Cases
     scored: np.ndarray
@@ -30,10 +34,6 @@ class Split:
         return "cv" if self.cv else "test"
 
 
-def rows_of(cases: Cases) -> Rows:
-    return Rows(cases.targets, cases.groups)
-
-
 def measure_splits(
     study: Study, splits: Sequence[Split], options: Options, **of_the_model: Any
 ) -> tuple[dict[str, Measured], dict[str, pd.DataFrame]]:
@@ -43,7 +43,7 @@ def measure_splits(
         cases = first if split is splits[0] else split.cases.take(split.scored)
         measured[split.name] = measure(
             study.scheme.names,
-            rows_of(cases),
+            rows_of(cases, options),
             split.predictions,
             cv=split.cv,
             subgroups=find_subgroups(cases.sheet, options.subgroup, first.sheet),
@@ -55,11 +55,10 @@ def measure_splits(
             seed=options.seed,
             **of_the_model,
         )
-        fold = place(split.cv.fold, split.scored, -1) if split.cv else None
+        fold = place(split.cv.repeats[0], split.scored, -1) if split.cv else None
         names, values = study.scheme.names, study.scheme.values
-        rows.append(
-            prediction_table(names, values, study.keys(split.cases), split.scored, split.predictions, fold)
-        )
+        once = split.predictions.take(slice(len(cases)))
+        rows.append(prediction_table(names, values, study.keys(split.cases), split.scored, once, fold))
     tables = {}
     for name in ("metrics", "comparison", "subgroups"):
         if parts := [table for each in measured.values() if len(table := getattr(each, name))]:

@@ -12,8 +12,9 @@ import numpy as np
 from rarefit.checks import check_sample_size, count_labels
 from rarefit.commands.dataset import Dataset, join, read
 from rarefit.commands.load import load
-from rarefit.commands.results import Split, measure_splits, rows_of
+from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.run import Run, start
+from rarefit.commands.study_design import rows_of
 from rarefit.explain.effects import EFFECT_COLUMNS
 from rarefit.explain.explanation import explain_model
 from rarefit.features import EMBEDDING, Embedding, Features
@@ -29,7 +30,7 @@ from rarefit.report.pages import training_report
 from rarefit.sheets import Source, Study
 from rarefit.text import quoted
 from rarefit.validation import Plan, Search, Validated, validate
-from rarefit.validation.sites import Folds, choose_folds
+from rarefit.validation.sites import find_sites, shuffled_folds
 
 _CLUSTER_BLOCK_BYTES = 64 * 2**20
 
@@ -50,31 +51,32 @@ def train(
     for line in study.describe():
         say(line)
     dataset = join(study, source, progress, say)
-    study, folds = choose_folds(dataset.study, options.folds, options.seed)
-    dataset = dataset.narrowed_to(study)
-
-    features, rows = _learn_features(dataset, options), rows_of(study.training)
+    study, features = dataset.study, _learn_features(dataset, options)
     search = search.over(features, options)
     with _on_cluster(features, options.scheduler) as spread:
-        fitted = validate(spread, rows, Plan.of_folds(folds.of_row, nested=True), search, progress)
+        fitted, split, notes = _cross_validate(study, spread, search, options, progress)
+    dataset = replace(dataset, study=study.noting(notes))
     facts = {
         "labels": study.scheme,
         "id_column": study.id_column,
         "group_column": study.group_column,
+        "time_column": options.time,
+        "horizon": options.horizon,
         "options": options.recorded(name for name, one in DECLARED.items() if "train" in one.commands),
         "versions": versions(),
     }
     fitted = replace(fitted, model=fitted.model.but(**facts))
-    return _to_run(dataset, folds, features, fitted, search, options, progress).saved_as_asked(options)
+    return _to_run(dataset, split, features, fitted, search, options, progress).saved_as_asked(options)
 
 
 def _check_early(study: Study, options: Options) -> None:
     """Refuse now what would otherwise come to light after the slow work."""
-    targets = study.training.indicators(len(study.scheme.names))
-    if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
+    counts = count_labels(study.training, study.scheme, rows_of(study.training, options))
+    if not counts["prevalence"].between(0, 1, inclusive="neither").any():
         raise RarefitError(
             f"{study.cases.sheet.source}: all training rows have the same {quoted(study.scheme.columns)}, so "
-            "there is nothing to learn. Check --labels, and --blank if a blank cell means negative."
+            "there is nothing to learn. Check --labels, and "
+            + ("--horizon." if options.time else "--blank if a blank cell means negative.")
         )
     find_subgroups(study.training.sheet, options.subgroup)
     if study.test is not None:
@@ -85,13 +87,43 @@ def _check_early(study: Study, options: Options) -> None:
 
 def _learn_features(dataset: Dataset, options: Options) -> Features:
     study = dataset.study
-    features = learn_columns(study.training.sheet, study.features, options.penalised, options.reference)
-    features = replace(features, notes=[*features.notes, *check_sample_size(study, features.layout.width)])
+    features = learn_columns(
+        study.training.sheet,
+        study.features,
+        options.penalised,
+        options.reference,
+        options.missing == "indicator",
+    )
     if dataset.provenance is not None:
         features = features.adding([Embedding(provenance=dataset.provenance)], **{EMBEDDING: dataset.vectors})
     if options.splines == "on" or (options.splines == "auto" and options.penalised):
         features = features.adding(learn_splines(features))
     return features
+
+
+def _cross_validate(
+    study: Study, features: Features, search: Search, options: Options, progress: Progress
+) -> tuple[Validated, Split, list[Note]]:
+    """Shuffled folds always make the model. Under `--folds COL`, leaving out sites then judges it."""
+    rows, column = rows_of(study.training, options), options.folds
+    sites = find_sites(study.training.sheet, rows.patients, column) if isinstance(column, str) else None
+    fold = shuffled_folds(rows, options, len(study.scheme.names), features.using(()).layout.width)
+    tuning = replace(search, variants={}) if sites else search
+    fitted = judged = validate(features, rows, Plan.of_folds(fold, nested=True), tuning, progress)
+    cv, scored = CrossValidation(fold, fitted.model.layout.width), study.used
+    if sites:
+        judged, tested = (
+            validate(features, rows, sites.plan(rows, options.seed), search, progress),
+            sites.of_row >= 0,
+        )
+        cv = replace(cv, fold=sites.of_row[tested], site_column=sites.column, sites=sites.names)
+        scored = study.exclude(~tested).used
+    assert judged.held_out is not None
+    return (
+        fitted,
+        Split(study.cases, scored, judged.held_out, cv, judged.variants),
+        sites.notes if sites else [],
+    )
 
 
 @contextmanager
@@ -117,23 +149,24 @@ def _on_cluster(features: Features, scheduler: str | None) -> Iterator[Features]
 
 def _to_run(
     dataset: Dataset,
-    folds: Folds,
+    held_out: Split,
     features: Features,
     fitted: Validated,
     search: Search,
     options: Options,
     progress: Progress,
 ) -> Run:
-    study = dataset.study
-    explanation = explain_model(fitted, features, rows_of(study.training), options, progress)
-    model = load(fitted.model.but(average=explanation.average))
-    notes = [*study.notes, *features.notes, *_fit_notes(fitted, search, folds.count), *explanation.notes]
+    study, rows = dataset.study, rows_of(dataset.study.training, options)
+    explanation = explain_model(fitted, features, rows, options, progress)
+    shares = explanation.importance.groupby("column", sort=False)["share"].mean().dropna()
+    model = load(fitted.model.but(average=explanation.average, importance=shares.to_dict()))
+    counts = count_labels(study.training, study.scheme, rows)
+    sample_size = check_sample_size(study, len(model.layout.stated), rows)
+    fit_notes = _fit_notes(fitted, search, options.n_folds)
+    notes = [*study.notes, *features.notes, *sample_size, *fit_notes, *explanation.notes]
 
     progress("Measuring", 0, 1)
-    assert fitted.held_out is not None
-    site_column = options.folds if isinstance(options.folds, str) else None
-    cv = CrossValidation(folds.of_row, model.layout.width, site_column, folds.sites)
-    splits, test = [Split(study.cases, study.used, fitted.held_out, cv, fitted.variants)], None
+    splits, test = [held_out], None
     if study.test is not None:
         test = study.test.take(dataset.test_usable)
         inputs = Features.read(model.blocks, test.sheet, dataset.test_vectors)
@@ -146,14 +179,12 @@ def _to_run(
     notes += [note for each in measured.values() for note in each.notes]
     progress("Measuring", 1, 1)
 
-    tables |= {
-        "labels": count_labels(study.training, study.scheme),
-        "effects": explanation.effects[EFFECT_COLUMNS],
-    }
+    tables |= {"labels": counts, "effects": explanation.effects[EFFECT_COLUMNS]}
     facts = Facts.of(
-        "train", options, study, study.training, tables["labels"], notes, search.population, measured=measured
+        "train", options, study, study.training, counts, notes, search.population, measured=measured
     )
-    training = Training(options, fitted, folds.count, explanation, None if test is None else Sample.of(test))
+    assert held_out.cv is not None
+    training = Training(options, fitted, held_out.cv, explanation, None if test is None else Sample.of(test))
     return Run(tables, notes, partial(training_report, facts, training), model, measured, explanation)
 
 

@@ -2,25 +2,44 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from rarefit.metrics.intervals import Estimate
 from rarefit.metrics.observed import Estimates, Observed
 from rarefit.metrics.scoring import SLOPE_PATIENTS
 from rarefit.notes import Note
+from rarefit.rows import Predictions
+from rarefit.text import significant
 
 _TOLERATED = 1.25  # Observed over expected within this factor of 1 raises no alarm.
 _REVERSED = 0.45  # By chance, the interval of one useless label in 40 ends under 0.5.
 
 
-def caveats(observed: Observed, counts: pd.DataFrame, by_label: list[Estimates]) -> list[Note]:
+def caveats(
+    observed: Observed, predictions: Predictions, counts: pd.DataFrame, by_label: list[Estimates]
+) -> list[Note]:
     rows = "held-out" if observed.cross_validated else "test"
     notes = list(_empty_values(counts, observed.cross_validated))
-    for name, estimates in zip(observed.names, by_label, strict=True):
+    for j, (name, estimates) in enumerate(zip(observed.names, by_label, strict=True)):
+        if observed.cohort.repeats > 1 and estimates:
+            notes.append(instability(name, predictions.risk[:, j].reshape(observed.cohort.repeats, -1)))
         notes += _miscalibration(name, estimates.get("observed_over_expected", Estimate()), rows)
         if not observed.cross_validated:
             notes += _reversal(name, estimates.get("auroc", Estimate()))
     return notes
+
+
+def instability(name: str, risks: np.ndarray) -> Note:
+    """From the (repeats, rows) held-out risks."""
+    changes = 100 * np.abs(np.diff(risks, axis=0))
+    mean, large = (significant(points, 2) for points in (changes.mean(), np.quantile(changes, 0.95)))
+    message = (
+        f"From one of the {len(risks)} repeats of the cross-validation to the next, a single risk of "
+        f"{name!r} moved by {mean} percentage points on average, and by over {large} for one row in twenty. "
+        "Training on other patients would move it more."
+    )
+    return Note("note", "instability", str(name), message)
 
 
 def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]:

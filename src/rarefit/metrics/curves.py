@@ -5,85 +5,106 @@ Every point is a round number or an average over many rows, so none gives away a
 
 import numpy as np
 
-from rarefit.metrics.intervals import Cohort, wilson
-from rarefit.metrics.risks import restate
+from rarefit.metrics.intervals import times_odds, wilson
+from rarefit.metrics.ranking import Ranking
+from rarefit.metrics.risks import logits
 
 Columns = dict[str, np.ndarray]
 
-_BINS = 50
-_POINTS = 25
+_BINS = 64
+_POINTS = 31
+_WIDEST_WINDOW = 0.4  # In logits. A wider one would carry the outcomes at 20% and 80% over to 50%.
+_TAIL = 4  # Logits this far beyond both the mean risk and one half are taken together.
+_FEWEST_ROWS = 3
 
 
-def calibration_curve(
-    y: np.ndarray, risk: np.ndarray, cohort: Cohort, population: float | None = None
-) -> Columns:
-    """Mean outcome against mean risk in a Gaussian window that slides along the ordered rows.
+def calibration_curve(ranking: Ranking, risk: np.ndarray, logit: np.ndarray) -> Columns:
+    """Mean outcome against mean risk in a Gaussian window that slides along the logits.
 
-    Both are averaged alike, so right risks lie on the diagonal however wide the window is.
+    Both are averaged alike, so right risks lie on the diagonal however wide the window is. The band is
+    found with each outcome's rows in units of their own weight, as in `Tally.share`.
     """
-    prevalence = y.mean()
-    if population is not None:
-        risk = restate(risk, population, prevalence)
-    bins = np.searchsorted(_bin_edges(risk), risk)
-    width = max(0.35 * _BINS * min(y.sum(), (~y).sum()) ** -0.3, 1.0)
-    window = np.exp(-0.5 * ((np.linspace(0, _BINS - 1, _POINTS)[:, None] - np.arange(_BINS)) / width) ** 2)
-    negatives, positives = np.split(cohort.counts(bins + _BINS * y, 2 * _BINS), 2)
-    in_bin = negatives[:, 0] + positives[:, 0]
-    window = window[window @ in_bin > 1]
-    rows = window @ (negatives + positives)
-    values = window @ positives / np.maximum(rows, 1e-300)
-    observed = np.minimum(values[:, 0], 1)
-    independent = rows[:, 0] ** 2 / (window**2 @ in_bin)
-    size = np.fmin(independent, observed * (1 - observed) / values[:, 1:].var(axis=1))
-    low, high = wilson(observed, np.where(size > 0, size, independent))
-    mean_risk = window @ np.bincount(bins, risk, _BINS) / rows[:, 0]
-    curve = {"risk": mean_risk, "observed": observed, "low": low, "high": high}
-    if population is None:
-        return curve
-    return {name: restate(column, prevalence, population) for name, column in curve.items()}
+    y, cohort, (positive, negative) = ranking.y, ranking.cohort, ranking.sides
+    middle = float(logits(np.array([risk.mean()]))[0])
+    logit = np.clip(logit, min(middle, 0) - _TAIL, max(middle, 0) + _TAIL)
+    low, step = logit.min(), max(np.ptp(logit) / (_BINS - 1), 1e-6)
+    bins = ((logit - low) / step + 0.5).astype(np.intp)
+    information = np.bincount(bins, risk * (1 - risk), _BINS) / cohort.repeats
+    window = _windows(low + step * np.arange(_BINS), information, min(logit.std() / 2, _WIDEST_WINDOW))
+    window = window[window @ np.bincount(bins, minlength=_BINS) >= _FEWEST_ROWS * cohort.repeats]
+
+    cell, units = bins + _BINS * y, np.array([negative.unit, positive.unit])
+    by_bundle = window @ cohort.by_bundle(cell, 2 * _BINS).reshape(2, _BINS, -1)
+    mean_risk = window @ np.bincount(bins, cohort.weight * risk, _BINS) / by_bundle.sum(axis=(0, 2))
+    negatives, positives = by_bundle / units[:, None, None]
+    rows = (negatives + positives).sum(axis=1)
+    observed = (positives.sum(axis=1) / rows)[:, None]
+    squares = units**-2 @ np.bincount(cell, cohort.weight**2, 2 * _BINS).reshape(2, _BINS)
+    independent = rows**2 / (window**2 @ squares) / cohort.repeats
+    variance = ((positives * (1 - observed) - negatives * observed) ** 2).sum(axis=1) / rows**2
+    observed = observed[:, 0]
+    size = np.fmin(independent, observed * (1 - observed) / variance)
+    band = (observed, *wilson(observed, np.where(size > 0, size, independent)))
+    observed, low, high = (times_odds(share, units[1] / units[0]) for share in band)
+    return {"risk": mean_risk, "observed": observed, "low": low, "high": high}
 
 
-def _bin_edges(risk: np.ndarray) -> np.ndarray:
-    """Bins of equal weight, half by rows and half by expected cases, so the few high risks get their own."""
-    ordered = np.sort(risk)
-    weight = np.cumsum(ordered + ordered.mean())
-    return ordered[np.searchsorted(weight, weight[-1] * np.arange(1, _BINS) / _BINS)]
+def _windows(logit: np.ndarray, information: np.ndarray, widest: float) -> np.ndarray:
+    """(points, bins). A window narrows where it holds many events.
+
+    The points are evenly spaced in arcsin √risk, which is denser near 0 and 1.
+    """
+    first, last = np.arctan(np.exp(logit[[0, -1]] / 2))
+    squares = (2 * np.log(np.tan(np.linspace(first, last, _POINTS)))[:, None] - logit) ** 2
+    widest = max(widest, logit[1] - logit[0])
+    width = widest * (1 + np.exp(-squares / (2 * widest**2)) @ information / 50) ** -0.2
+    return np.exp(-squares / (2 * width[:, None] ** 2))
 
 
-def risk_spread(y: np.ndarray, score: np.ndarray) -> Columns:
+def risk_spread(ranking: Ranking) -> Columns:
     """A histogram for each outcome, on round edges."""
-    edges = _round_steps(min(score.min(), 0), score.max(), 50)
-    positives, rows = np.histogram(score[y], edges)[0], np.histogram(score, edges)[0]
-    return {"left": edges[:-1], "right": edges[1:], "positives": positives, "negatives": rows - positives}
+    ladder = ranking.ladder
+    edges = _round_steps(min(ladder.scores[-1], 0), ladder.scores[0], 50)
+    tp, fp = as_rows(ranking, *_rates(ranking, np.r_[-np.inf, edges[1:-1], np.inf]))
+    return {"left": edges[:-1], "right": edges[1:], "positives": -np.diff(tp), "negatives": -np.diff(fp)}
 
 
-def threshold_grid(
-    y: np.ndarray, score: np.ndarray, probabilities: bool, own: float, population: float | None = None
-) -> Columns:
+def threshold_grid(ranking: Ranking, probabilities: bool, own: float) -> Columns:
     """Counts, rates and net benefit at round thresholds and at the label's `own`."""
-    prevalence = y.mean() if population is None else population
-    grid = _risk_steps(prevalence) if probabilities else _round_steps(score.min(), score.max(), 200)
+    ladder, (positive, negative) = ranking.ladder, ranking.sides
+    prevalence = ladder.positives / (ladder.positives + ladder.negatives)
+    grid = (
+        _risk_steps(prevalence) if probabilities else _round_steps(ladder.scores[-1], ladder.scores[0], 200)
+    )
     threshold = grid if np.isnan(own) else np.union1d(grid, [own])
-    positive, negative = np.sort(score[y]), np.sort(score[~y])
-    fn, tn = np.searchsorted(positive, threshold), np.searchsorted(negative, threshold)
-    tp, fp = len(positive) - fn, len(negative) - tn
-    sensitivity, specificity = tp / len(positive), tn / len(negative)
-    found, false_alarms = prevalence * sensitivity, (1 - prevalence) * (1 - specificity)
-    missed, cleared = prevalence * (1 - sensitivity), (1 - prevalence) * specificity
+    sensitivity, alarm_rate = _rates(ranking, threshold)
+    tp, fp = as_rows(ranking, sensitivity, alarm_rate)
+    found, false_alarms = prevalence * sensitivity, (1 - prevalence) * alarm_rate
+    missed, cleared = prevalence * (1 - sensitivity), (1 - prevalence) * (1 - alarm_rate)
     odds = np.where(probabilities & (threshold < 1), threshold / (1 - threshold), np.nan)
     return {
         "threshold": threshold,
         "tp": tp,
         "fp": fp,
-        "fn": fn,
-        "tn": tn,
+        "fn": positive.rows - tp,
+        "tn": negative.rows - fp,
         "sensitivity": sensitivity,
-        "specificity": specificity,
+        "specificity": 1 - alarm_rate,
         "ppv": found / (found + false_alarms),
         "npv": cleared / (cleared + missed),
         "net_benefit": found - false_alarms * odds,
         "treat_all": prevalence - (1 - prevalence) * odds,
     }
+
+
+def as_rows(ranking: Ranking, *shares: np.ndarray) -> list[np.ndarray]:
+    """Weighted shares of the positives and of the negatives, as numbers of their rows."""
+    return [np.rint(share * side.rows).astype(int) for share, side in zip(shares, ranking.sides, strict=True)]
+
+
+def _rates(ranking: Ranking, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    tp, fp = ranking.ladder.above(thresholds)
+    return tp / ranking.ladder.positives, fp / ranking.ladder.negatives
 
 
 def _risk_steps(prevalence: float) -> np.ndarray:

@@ -5,7 +5,7 @@ followed by its bootstrap draws, in which NaN marks a draw where it is undefined
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -125,61 +125,137 @@ BUNDLES = 512
 
 @dataclass(frozen=True)
 class Cohort:
-    """The patient and fold of each row, and how often each bootstrap draw takes it.
+    """The patient, fold and weight of each row, and how often each bootstrap draw takes it.
 
     Patients are dealt at random into at most BUNDLES bundles, and bundles are drawn with replacement.
     They are as independent as patients are, so the variance is the patient bootstrap's, but all draws
     together cost one pass over the rows and one small matrix product.
+
+    One weight carries sampling, censoring and a population's prevalence. Only its ratios matter.
     """
 
     patient: np.ndarray  # From 0, without gaps.
     fold: np.ndarray
+    weight: np.ndarray
     bundle: np.ndarray
     multiplicity: np.ndarray  # (bundles, DRAWS)
+    repeats: int = 1  # Repeated cross-validation has a copy of each row for each repeat, in folds of its own.
+    by_site: bool = False  # The folds are sites, each with a baseline risk of its own.
 
     @classmethod
     def of(
-        cls, n_rows: int, groups: np.ndarray | None = None, fold: np.ndarray | None = None, seed: int = 0
+        cls,
+        n_rows: int,
+        groups: np.ndarray | None = None,
+        fold: np.ndarray | None = None,
+        seed: int = 0,
+        weight: np.ndarray | None = None,
     ) -> Self:
-        patient = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+        patient = np.arange(n_rows) if groups is None else _renumbered(groups)
         n_patients = int(patient.max(initial=0)) + 1
         n_bundles = min(n_patients, BUNDLES)
         rng = np.random.default_rng(seed)
-        bundle = (rng.permutation(n_patients) % n_bundles)[patient]
+        bundle = rng.permuted((np.arange(n_patients) % n_bundles).astype(np.int16))[patient].astype(np.intp)
         picks = rng.integers(n_bundles, size=(n_bundles, DRAWS)) * DRAWS + np.arange(DRAWS)
         multiplicity = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
         fold = np.zeros(n_rows, dtype=int) if fold is None else fold
-        return cls(patient, fold, bundle, multiplicity.astype(np.float32))
+        weight = np.ones(n_rows) if weight is None else weight
+        return cls(patient, fold, weight, bundle, multiplicity.astype(np.float32))
 
     def take(self, rows: np.ndarray) -> Self:
         """Some of the rows, under the same draws, so that estimates can still be averaged and paired."""
-        patient = self.patient[rows]
-        renumbered = np.cumsum(np.bincount(patient) > 0) - 1
-        return type(self)(renumbered[patient], self.fold[rows], self.bundle[rows], self.multiplicity)
+        taken = {name: getattr(self, name)[rows] for name in ("fold", "weight", "bundle")}
+        return replace(self, patient=_renumbered(self.patient[rows]), **taken)
 
     @cached_property
     def n_patients(self) -> int:
         return int(self.patient.max(initial=-1)) + 1
 
-    @cached_property
-    def folds(self) -> list[np.ndarray]:
-        """The rows of each fold that has any."""
-        return [np.flatnonzero(self.fold == fold) for fold in np.flatnonzero(np.bincount(self.fold))]
+    @property
+    def clustered(self) -> bool:
+        return self.n_patients < len(self.patient)
 
-    def patients_among(self, rows: np.ndarray) -> int:
-        return int(np.count_nonzero(np.bincount(self.patient[rows])))
+    def by_patient(self, values: np.ndarray) -> np.ndarray:
+        """Each patient's sum."""
+        return np.bincount(self.patient, values) if self.clustered else values
 
     def totals(self, *values: np.ndarray) -> np.ndarray:
-        """The sum of each array over the rows, then over each draw: (arrays, 1 + DRAWS)."""
+        """The weighted sum of each array over the rows, then over each draw: (arrays, 1 + DRAWS)."""
         n_bundles = len(self.multiplicity)
-        return self._resample(np.stack([np.bincount(self.bundle, each, n_bundles) for each in values]))
+        return self.resample(np.array([np.bincount(self.bundle, v * self.weight, n_bundles) for v in values]))
 
-    def counts(self, cell: np.ndarray, n_cells: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """How many of `rows` lie in each cell, then how many in each draw: (n_cells, 1 + DRAWS)."""
+    def by_bundle(self, cell: np.ndarray, n_cells: int) -> np.ndarray:
+        """The weight of each bundle's rows in each cell: (n_cells, bundles)."""
         n_bundles = len(self.multiplicity)
-        table = np.bincount(cell * n_bundles + self.bundle[rows], minlength=n_cells * n_bundles)
-        return self._resample(table.reshape(n_cells, n_bundles))
+        table = np.bincount(cell * n_bundles + self.bundle, self.weight, n_cells * n_bundles)
+        return table.reshape(n_cells, n_bundles)
 
-    def _resample(self, by_bundle: np.ndarray) -> np.ndarray:
+    def resample(self, by_bundle: np.ndarray) -> np.ndarray:
         # Single precision is ample for the draws; the estimate itself keeps double.
         return np.column_stack([by_bundle.sum(axis=1), by_bundle.astype(np.float32) @ self.multiplicity])
+
+
+def _renumbered(codes: np.ndarray) -> np.ndarray:
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+
+
+def times_odds(share: Any, factor: Any) -> Any:
+    """The share whose odds are `factor` times as high."""
+    scaled = share * factor
+    return scaled / (scaled + (1 - share))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Rows weighed in a few cells, with what is needed to treat the patient as the unit.
+
+    Cells come in pairs that split one kind of row, such as the negatives into cleared and flagged.
+    """
+
+    counts: np.ndarray  # (cells, 1 + draws)
+    squares: np.ndarray  # (cells,): the sum of the rows' squared weights.
+    products: np.ndarray  # (cells, cells): the sum over patients of their counts' products.
+
+    @classmethod
+    def of(cls, cell: np.ndarray, n_cells: int, cohort: Cohort) -> Self:
+        squares = np.bincount(cell, cohort.weight**2, n_cells)
+        products = np.diag(squares)
+        if cohort.clustered:
+            table = np.bincount(cohort.patient * n_cells + cell, cohort.weight, cohort.n_patients * n_cells)
+            products = table.reshape(-1, n_cells).T @ table.reshape(-1, n_cells)
+        return cls(cohort.resample(cohort.by_bundle(cell, n_cells)), squares, products)
+
+    def share(self, hits: list[int], misses: list[int], z: float) -> Estimate:
+        """hits / (hits + misses), with Wilson's interval on the rows' effective number.
+
+        Each side is counted in units of its own rows' weight, and the odds are scaled back afterwards.
+        The effective number is that count divided by the design effect, which is 1 if each patient has
+        one row, and `largest` if a patient's rows always agree. The estimate is shrunk towards `largest`,
+        and equals it where the share is 0 or 1 and nothing shows how far rows agree.
+        """
+        cells, is_hit = hits + misses, np.arange(len(hits + misses)) < len(hits)
+        if not self.counts[cells, 0].any():
+            return Estimate()
+        units = np.where(is_hit, self._unit(hits), self._unit(misses))
+        counts = self.counts[cells] / units[:, None]
+        total = counts.sum(axis=0)
+        values, rows = counts[is_hit].sum(axis=0) / total, total[0]
+        share, products = values[0], self.products[cells][:, cells] / np.outer(units, units)
+        residual, largest = is_hit - share, products.sum() / rows
+        # A patient with many rows pulls the share towards their own, which hides part of their residual.
+        scatter = residual @ products @ residual / (1 - (largest - 1) / rows)
+        design_effect = (scatter + largest) / (rows * share * (1 - share) + 1)
+        estimate, factor = share_estimate(values, rows / max(design_effect, 1), z), units[0] / units[-1]
+        return estimate if factor == 1 else estimate.through(lambda share: times_odds(share, factor))
+
+    def _unit(self, cells: list[int]) -> float:
+        """The typical weight of the cells' rows. One row of their pairs is added, as they may be empty."""
+        counts, squares = self.counts[:, 0].tolist(), self.squares.tolist()
+
+        def sums(among: Collection[int]) -> tuple[float, float]:
+            return sum(squares[k] for k in among), sum(counts[k] for k in among)
+
+        square, count = sums({*cells, *(cell ^ 1 for cell in cells)})
+        usual = square / count if count else sum(squares) / sum(counts)
+        square, count = sums(cells)
+        return (square + usual**2) / (count + usual)

@@ -11,6 +11,7 @@ from rarefit.metrics.caveats import caveats
 from rarefit.metrics.curves import Columns
 from rarefit.metrics.intervals import Cohort, Estimate, Z
 from rarefit.metrics.observed import MACRO, Estimates, Observed, Results, compare
+from rarefit.metrics.risks import odds_factor
 from rarefit.metrics.scoring import SIZE_COLUMNS, are_probabilities, flag_counts, sizes
 from rarefit.notes import Note
 from rarefit.rows import Predictions, Rows
@@ -20,10 +21,15 @@ from rarefit.rows import Predictions, Rows
 class CrossValidation:
     """How held-out predictions came about. `sites` names each fold, in order, under `--folds COL`."""
 
-    fold: np.ndarray
+    fold: np.ndarray  # (rows,), or (repeats, rows)
     n_features: int  # Columns of the design matrix: the more, the wider the intervals of a weak model.
     site_column: str | None = None
     sites: Sequence[str] = ()
+
+    @property
+    def repeats(self) -> np.ndarray:
+        """Each repeat's folds."""
+        return np.atleast_2d(self.fold)
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,13 @@ class Measured:
     subgroups    subgroup ("COLUMN=LEVEL", sites too), then as `metrics`.
     subgroup_counts  subgroup, label, rows, positives, patients, positive_patients.
     counts       One row for each label: label, rows, positives, patients, positive_patients,
-                 prevalence (in these rows), assumed_prevalence (the population's, if given), in_macro,
-                 probabilities (False: scores that only rank), threshold, implied_cost, tp, fp, fn, tn,
-                 and, at the assumed prevalence, flagged_share and of 1,000 rows: found_per_1000,
-                 missed_per_1000, false_alarms_per_1000, cleared_per_1000.
+                 prevalence (weighted), assumed_prevalence (the population's, if given), in_macro,
+                 probabilities (False: scores that only rank), threshold, implied_cost, tp, fp, fn, tn
+                 (weighted shares of the positive and of the negative rows, rounded), and, at the assumed
+                 prevalence, flagged_share and of 1,000 rows: found_per_1000, missed_per_1000,
+                 false_alarms_per_1000, cleared_per_1000.
     roc          label, false_positive_rate, sensitivity. Averaged over folds, as AUROC is.
-    precision_recall  label, recall, precision. Likewise.
+    precision_recall  label, recall, precision. Pooled over folds.
     calibration  label, risk, observed, low, high: a smooth curve with its band.
     spread       label, left, right, positives, negatives: a histogram of the risks.
     grid         label, threshold, tp, fp, fn, tn, sensitivity, specificity, ppv, npv, net_benefit,
@@ -64,6 +71,8 @@ class Measured:
     grid: pd.DataFrame
     confusion: pd.DataFrame | None
     notes: list[Note]
+    by_site: bool
+    repeats: int
 
 
 LABEL_METRICS = (
@@ -107,22 +116,29 @@ def measure(
 ) -> Measured:
     """Measure one split: "cv" with `cv`, otherwise "test".
 
+    Under repeats, `predictions` hold one after another. Their rows are measured together, as further rows of
+    the same patients, so every estimate is an average over the repeats.
+
     A class beyond `names` was never trained on, and is an error. `thresholds` are the final model's, on
     the scale of the risks. Labels not `validated` stay out of `macro`. `population` holds the prevalence
-    that each label's risks assume, or NaN. Each of the `variants` is compared with the first, and its
+    to reweight each label's rows to, or NaN. Each of the `variants` is compared with the first, and its
     `costs`, such as seconds, are listed with it.
     """
     split, n_labels = "cv" if cv else "test", len(names)
-    populations = [p if p > 0 else None for p in (np.zeros(n_labels) if population is None else population)]
+    repeats, n_rows = len(cv.repeats) if cv else 1, len(rows)
+    if repeats > 1:
+        rows = rows.repeated(np.tile(np.arange(n_rows), repeats), repeats)
+        starts = n_rows * np.arange(repeats)[:, None]
+        subgroups = {name: (own + starts).ravel() for name, own in (subgroups or {}).items()}
     if n_labels > 1:  # As in normo-, micro- and macroalbuminuria: such a class must not pass for the average.
         names = [f"{name} (label)" if name == MACRO else name for name in names]
     observed = Observed(
         names,
-        rows.targets,
-        Cohort.of(len(rows), rows.patients, cv.fold if cv else None, seed),
+        rows,
+        _cohort(rows, cv, seed),
         validated=[True] * n_labels if validated is None else validated.tolist(),
         probabilities=are_probabilities(predictions.risk).tolist(),
-        population=populations,
+        negative_weight=[_negative_weight(rows, j, population) for j in range(n_labels)],
         z=[Z] * n_labels,
         cross_validated=cv is not None,
     )
@@ -140,9 +156,26 @@ def measure(
         subgroup_counts=pd.DataFrame(subgroup_sizes, columns=["subgroup", "label", *SIZE_COLUMNS]),
         counts=counts,
         confusion=observed.confusion(predictions),
-        notes=caveats(observed, counts, by_label),
+        by_site=observed.cohort.by_site,
+        repeats=repeats,
+        notes=caveats(observed, predictions, counts, by_label),
         **{table: _curve_table(table, curves) for table in _CURVE_COLUMNS},
     )
+
+
+def _cohort(rows: Rows, cv: CrossValidation | None, seed: int) -> Cohort:
+    cohort = Cohort.of(len(rows), rows.patients, None, seed, rows.weights)
+    if cv is None:
+        return cohort
+    fold = cv.repeats + (cv.fold.max() + 1) * np.arange(len(cv.repeats))[:, None]
+    return replace(cohort, fold=fold.ravel(), repeats=len(fold), by_site=cv.site_column is not None)
+
+
+def _negative_weight(rows: Rows, j: int, population: np.ndarray | None) -> float:
+    """What gives label `j` the population's prevalence. One outcome alone cannot be reweighted."""
+    if population is None or np.isnan(population[j]) or not 0 < (prevalence := rows.prevalence(j)) < 1:
+        return 1.0
+    return float(odds_factor(population[j], prevalence))
 
 
 class _LabelSummary(NamedTuple):

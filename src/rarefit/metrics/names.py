@@ -27,6 +27,8 @@ METRICS = {
     "brier": Metric("Brier score", significant, "Mean squared error of the risks; lower is better"),
     "log_loss": Metric("Log loss", significant, "Punishes confident mistakes; lower is better"),
     "observed_over_expected": Metric("Observed / expected", _ratio, "Under 1, risks are too high", "O/E"),
+    "observed_risk": Metric("Observed risk", percent, "By the horizon, from Kaplan-Meier"),
+    "mean_risk": Metric("Mean predicted risk", percent, "Including patients who left early"),
     "calibration_intercept": Metric("Calibration intercept", _ratio, "Under 0, risks are too high"),
     "calibration_slope": Metric("Calibration slope", _ratio, "Under 1, risks are too extreme"),
     "threshold": Metric("Threshold", significant, "A case is flagged at or above it"),

@@ -8,12 +8,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from rarefit.metrics.flags import accuracy, confusion_matrix
-from rarefit.metrics.intervals import Cohort, Estimate, average, difference
+from rarefit.metrics.intervals import Cohort, Estimate, Tally, average, difference
 from rarefit.metrics.ranking import Ranking
-from rarefit.metrics.risks import class_log_loss, restate
+from rarefit.metrics.risks import class_log_loss
 from rarefit.metrics.scoring import ScoredLabel
-from rarefit.rows import Predictions
+from rarefit.rows import Predictions, Rows
 
 MACRO = "macro"
 
@@ -24,55 +23,46 @@ Results = list[tuple[str, Estimates]]
 
 @dataclass(frozen=True)
 class Observed:
-    """`targets` are (rows, labels) or (rows,) classes. The lists run over labels or classes."""
+    """`cohort` has the rows' weights before censoring. The lists run over labels or classes."""
 
     names: Sequence[str]
-    targets: np.ndarray
+    rows: Rows
     cohort: Cohort
     validated: list[bool]
     probabilities: list[bool]
-    population: list[float | None]
+    negative_weight: list[float]  # A subgroup keeps it, and so has its own prevalence in the population.
     z: list[float]
     cross_validated: bool
 
     @property
     def multiclass(self) -> bool:
-        return self.targets.ndim == 1
+        return self.rows.targets.ndim == 1
 
     def take(self, rows: np.ndarray) -> Self:
-        part = replace(self, targets=self.targets[rows], cohort=self.cohort.take(rows))
-        # A subgroup has its own prevalence in the population, moved by the same odds as the whole.
-        population = [
-            whole and float(restate(part._prevalence(j), self._prevalence(j), whole))
-            for j, whole in enumerate(self.population)
-        ]
-        return replace(part, population=population)
-
-    def _prevalence(self, j: int) -> float:
-        y = self._column(j)
-        return float(np.clip((y == 1).sum() / max((~np.isnan(y)).sum(), 1), 1e-12, 1 - 1e-12))
-
-    def _column(self, j: int) -> np.ndarray:
-        if self.multiclass:
-            return np.where(self.targets < 0, np.nan, self.targets == j)
-        return self.targets[:, j]
+        return replace(self, rows=self.rows.take(rows), cohort=self.cohort.take(rows))
 
     def scored(self, predictions: Predictions, j: int) -> ScoredLabel:
-        """Label `j`, or class `j` against the rest."""
+        """Label `j`, or class `j` against the rest. Censoring is estimated from these rows alone."""
+        risk, cohort, mean_risk = predictions.risk[:, j], self.cohort, None
+        if self.rows.time is not None:
+            with np.errstate(invalid="ignore"):  # A draw may hold no row.
+                mean_risk = np.divide(*cohort.totals(risk, np.ones(1)))
+            cohort = replace(cohort, weight=cohort.weight * self.rows.censoring_weights())
         return ScoredLabel.of(
-            self._column(j),
-            predictions.risk[:, j],
+            self.rows.indicator(j),
+            risk,
             predictions.decision == j if self.multiclass else predictions.decision[:, j],
-            self.cohort,
+            cohort,
+            self.negative_weight[j],
             probabilities=self.probabilities[j],
-            population=self.population[j],
+            mean_risk=mean_risk,
             cross_validated=self.cross_validated,
             z=self.z[j],
         )
 
     def reports(self, j: int) -> bool:
         """A label too rare to cross-validate can still be measured on a test set."""
-        return self.validated[j] or not self.cross_validated
+        return (self.validated[j] or not self.cross_validated) and self.rows.reach_horizon
 
     def estimates(self, label: ScoredLabel, j: int) -> Estimates:
         return label.estimates() if self.reports(j) else {}
@@ -93,22 +83,34 @@ class Observed:
         return [*results, (MACRO, macro)]
 
     def _whole_model(self, by_label: list[Estimates], predictions: Predictions) -> Estimates:
-        rows = np.flatnonzero(self.targets >= 0)
-        y, cohort, z = self.targets[rows], self.cohort.take(rows), float(np.median(self.z))
+        rows = np.flatnonzero(self.rows.targets >= 0)
+        y, cohort, z = self.rows.targets[rows], self.cohort.take(rows), float(np.median(self.z))
         recalls = [each.get("sensitivity", Estimate()) for each in compress(by_label, self.validated)]
         for new_class in np.unique(y[y >= len(self.names)]):
-            recalls.append(accuracy(y[y == new_class], -1, cohort.take(y == new_class), z))
+            recalls.append(_accuracy(y[y == new_class], -1, cohort.take(y == new_class), z))
         return {
             "log_loss": class_log_loss(y, predictions.risk[rows], cohort, z),
-            "accuracy": accuracy(y, predictions.decision[rows], cohort, z),
+            "accuracy": _accuracy(y, predictions.decision[rows], cohort, z),
             "balanced_accuracy": average(recalls),
         }
 
     def confusion(self, predictions: Predictions) -> pd.DataFrame | None:
+        """True classes down, predicted classes across. Each class's weights are scaled to its rows."""
         if not self.multiclass:
             return None
-        counts = confusion_matrix(self.targets, predictions.decision, len(self.names))
+        n_classes = len(self.names)
+        known = (self.rows.targets >= 0) & (self.rows.targets < n_classes)
+        y, weight = self.rows.targets[known], self.cohort.weight[known]
+        weight = weight * np.bincount(y)[y] / np.bincount(y, weight)[y] / self.cohort.repeats
+        cells = np.bincount(y * n_classes + predictions.decision[known], weight, n_classes**2)
+        # Running totals are rounded, so that each class keeps its number of rows.
+        counts = np.diff(np.rint(cells.reshape(n_classes, -1).cumsum(axis=1)), prepend=0).astype(int)
         return pd.DataFrame(counts, pd.Index(self.names, name="true"), pd.Index(self.names, name="predicted"))
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # A draw may hold no row.
+def _accuracy(y: np.ndarray, predicted: np.ndarray | int, cohort: Cohort, z: float) -> Estimate:
+    return Tally.of((y == predicted).astype(int), 2, cohort).share([1], [0], z)
 
 
 def compare(

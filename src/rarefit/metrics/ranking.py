@@ -1,20 +1,39 @@
 """How well scores rank: AUROC, average precision and their curves.
 
-Rows are compared only within their fold. Each fold's model has its own offset, and pooled, a model
-that knows only the prevalence would rank worse than chance.
+AUROC compares rows only within their fold. Each fold's model has its own offset, and pooled, a model
+that knows only the prevalence would rank worse than chance. Precision is pooled over the folds, since
+in a fold with a few positives it is far too high on average.
 """
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from rarefit.metrics.intervals import Cohort, Estimate, Z, share_estimate, variance, wilson
 from rarefit.metrics.thresholds import Ladder
 
-_STEPS = 100  # Of the precision-recall curve in a bootstrap draw, over all folds.
+_STEPS = 48  # Of the precision-recall curve in a bootstrap draw.
 _FEW_PATIENTS = 15
+
+
+class Side(NamedTuple):
+    """The positives, or the negatives."""
+
+    rows: int
+    patients: int
+    effective: float  # The patients, less what unequal weights cost (Kish's effective sample size).
+    unit: float  # A row's typical weight.
+
+
+class _Folds(NamedTuple):
+    """A ladder that runs through one fold after another, and its counts where each fold starts and ends."""
+
+    ladder: Ladder
+    tp: np.ndarray  # (folds + 1,)
+    fp: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -26,35 +45,53 @@ class Ranking:
     cohort: Cohort
 
     @cached_property
-    def ladders(self) -> list[tuple[np.ndarray, Ladder]]:
-        """The rows and ladder of each fold that has a positive."""
-        folds = [(rows, self.y[rows]) for rows in self.cohort.folds]
-        return [(rows, Ladder.of(y, self.score[rows])) for rows, y in folds if y.any()]
+    def ladder(self) -> Ladder:
+        return Ladder.of(self.y, self.score, self.cohort.weight)
+
+    @cached_property
+    def _folds(self) -> _Folds:
+        ladder, fold, n_rungs = self.ladder, self.cohort.fold, len(self.ladder.scores)
+        if not fold.any():
+            return _Folds(ladder, np.array([0, ladder.positives]), np.array([0, ladder.negatives]))
+        ladder = Ladder.of(self.y, -n_rungs * fold - ladder.rung, self.cohort.weight)
+        return _Folds(ladder, *ladder.above(1 - n_rungs * np.arange(fold.max() + 2)))
 
     @cached_property
     def pairs(self) -> float:
-        return sum(ladder.positives * ladder.negatives for _, ladder in self.ladders)
+        return float(np.diff(self._folds.tp) @ np.diff(self._folds.fp)) if len(self.y) else 0.0
 
     @cached_property
-    def patients(self) -> tuple[int, int]:
-        """How many have a positive row, and how many a negative one."""
-        return self.cohort.patients_among(self.y), self.cohort.patients_among(~self.y)
+    def sides(self) -> tuple[Side, Side]:
+        return _side(self.cohort, self.y), _side(self.cohort, ~self.y)
 
     @property
-    def is_constant(self) -> bool:
-        return all(len(ladder.scores) == 1 for _, ladder in self.ladders)
+    def patients(self) -> tuple[int, int]:
+        """How many have a positive row, and how many a negative one."""
+        return self.sides[0].patients, self.sides[1].patients
+
+    @property
+    def _effective(self) -> tuple[float, float]:
+        return self.sides[0].effective, self.sides[1].effective
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether, within the folds, some positive lies above a negative and some below one."""
+        ladder, _, fp = self._folds
+        fold, rung = self.cohort.fold[self.y], ladder.rung[self.y]
+        above, below = ladder.fp[rung] < fp[fold + 1], np.append(0, ladder.fp)[rung] > fp[fold]
+        return bool(above.any() and below.any())
 
     @cached_property
     def _placements(self) -> tuple[float, np.ndarray]:
         """The AUROC, and each row's part in its error: the pairs it gets right beyond its share."""
-        right, compared = np.zeros(len(self.y)), np.zeros(len(self.y))
-        for rows, ladder in self.ladders:
-            y = self.y[rows]
-            negatives_below = ladder.negatives - _midway(ladder.fp)
-            right[rows] = np.where(y, negatives_below[ladder.rung], _midway(ladder.tp)[ladder.rung])
-            compared[rows] = np.where(y, ladder.negatives, ladder.positives)
-        area = float(right.sum()) / (2 * self.pairs)
-        return area, (right - area * compared) / self.pairs
+        (ladder, tp, fp), fold, positive = self._folds, self.cohort.fold, np.flatnonzero(self.y)
+        own = fold[positive]
+        negatives_below = fp[own + 1] - _midway(ladder.fp)[ladder.rung[positive]]
+        # Rounded, since sums of weights would leave a perfect ranking just off 1.
+        area = round(float(self.cohort.weight[positive] @ negatives_below) / self.pairs, 12)
+        errors = _midway(ladder.tp)[ladder.rung] - (tp[:-1] + area * np.diff(tp))[fold]
+        errors[positive] = negatives_below - area * np.diff(fp)[own]
+        return area, errors / self.pairs
 
     @cached_property
     def auroc_variance(self) -> float:
@@ -66,12 +103,13 @@ class Ranking:
         return self._clustered_variance(self._placements[1] - other._placements[1])
 
     def _clustered_variance(self, errors: np.ndarray) -> float:
-        patient, n_patients = self.cohort.patient, self.cohort.n_patients
-        a = np.bincount(patient[self.y], errors[self.y], n_patients)
-        b = np.bincount(patient, errors) - a
-        sums = np.array([a @ a, b @ b, 2 * a @ b])
-        counts = np.array([*self.patients, n_patients])
-        return max(float(sums @ (counts / np.maximum(counts - 1, 1))), 0.0)
+        errors = errors * self.cohort.weight
+        a = self.cohort.by_patient(errors * self.y)
+        b = self.cohort.by_patient(errors) - a
+        sums = np.array([a @ a, b @ b, 2 * (a @ b)])
+        counts = np.array([*self.patients, self.cohort.n_patients])
+        total = float(sums @ (counts / np.maximum(counts - 1, 1)))
+        return total if total > 1e-20 else 0.0
 
     def widened_z(self, n_features: int) -> float:
         """The normal quantile, widened because the folds' models share training rows.
@@ -84,7 +122,7 @@ class Ranking:
         if not self.pairs:
             return Z * math.sqrt(3)
         lead = self._placements[0] - 0.5
-        error = math.sqrt(max(self.auroc_variance, _model_variance(0.5 + lead, *self.patients)))
+        error = math.sqrt(max(self.auroc_variance, _model_variance(0.5 + lead, *self._effective)))
         t = max(lead / max(error, 1e-12) - Z, 0)  # Some of the lead may itself be luck.
         ratio = t * t / (2 * max(n_features, 1))
         noise = 1 / (1 + ratio + math.sqrt(ratio * (ratio + 2)))
@@ -96,65 +134,77 @@ class Ranking:
             return Estimate()
         area, errors = self._placements
         ends = []
-        if varies := self.auroc_variance > 0:
+        if varies := self.auroc_variance > 0 and 0 < area < 1:
             odds, reach = area / (1 - area), z * math.sqrt(self.auroc_variance) / (area * (1 - area))
             ends += [odds / (odds + math.exp(side * reach)) for side in (1, -1)]
-        fewest = min(self.patients)
+        fewest = min(self._effective)
         if not varies or fewest < _FEW_PATIENTS or fewest * min(area, 1 - area) < 1:
-            ends += _newcombe(area, *self.patients, z)
+            ends += _newcombe(area, *self._effective, z)
         return Estimate(area, min(ends), max(ends), area + self.cohort.totals(errors)[0, 1:], z)
 
-    def average_precision(self, z: float, population: float | None = None) -> Estimate:
+    @cached_property
+    def _pooled(self) -> Ladder:
+        """Sites differ in level, so a row's place there is the share of its site's negatives above it."""
+        if not self.cohort.by_site:
+            return self.ladder
+        (ladder, _, fp), site, unit = self._folds, self.cohort.fold, self.sides[1].unit
+        share = (_midway(ladder.fp)[ladder.rung] - fp[site] + unit / 2) / (np.diff(fp)[site] + unit)
+        tie_break = 1e-9 * self.ladder.rung / len(share)
+        return Ladder.of(self.y, -share - tie_break, self.cohort.weight)
+
+    def average_precision(self, z: float) -> Estimate:
         """The mean, over positives, of the precision at their score."""
         if not self.pairs:
             return Estimate()
-        value = sum(
-            _gains(ladder.tp) @ _precision(ladder.tp, ladder.fp, population) for _, ladder in self.ladders
-        ) / sum(ladder.positives for _, ladder in self.ladders)
-        value = min(float(value), 1.0)
-        stepped = self._stepped_precision(population)
+        ladder = self._pooled
+        gains = _gains(ladder.tp)
+        rungs = np.flatnonzero(gains)
+        value = min(float(gains[rungs] @ _precision(ladder.tp[rungs], ladder.fp[rungs]) / gains.sum()), 1.0)
+        stepped = self._stepped_precision(_thinned(rungs))
         values = np.append(value, stepped[1:] + value - stepped[0])
         # A little weight on the binomial's size, so that a perfect ranking is not taken as certain.
-        positives = self.patients[0]
+        positives = self.sides[0].effective
         prior = value / positives
         size = (value * (1 - value) + prior) / (variance(values[1:]) + prior / positives)
         return replace(share_estimate(values, size, z), grain=0.0)
 
-    def _stepped_precision(self, population: float | None) -> np.ndarray:
-        """Average precision in each draw. Beyond _STEPS positives, neighbouring ones share a step."""
-        summed, positives = 0.0, 0.0
-        for rows, ladder in self.ladders:
-            ends = _step_ends(ladder, max(_STEPS // len(self.ladders), 10))
-            n_steps = len(ends) + 1  # The last holds the negatives below every positive.
-            step = np.repeat(np.arange(n_steps), np.diff([-1, *ends, len(ladder.tp) - 1]))[ladder.rung]
-            misses, hits = np.split(self.cohort.counts(step + n_steps * self.y[rows], 2 * n_steps, rows), 2)
-            tp = hits.cumsum(axis=0)
-            summed += np.einsum("sd,sd->d", hits, _precision(tp, misses.cumsum(axis=0), population))
-            positives += tp[-1]
-        return np.divide(summed, positives)
+    def _stepped_precision(self, ends: np.ndarray) -> np.ndarray:
+        """Average precision in each draw, on a curve whose steps end at these rungs."""
+        ladder, n_steps = self._pooled, len(ends) + 1  # The last holds the negatives below every positive.
+        step = np.repeat(np.arange(n_steps), np.diff(ends, prepend=-1, append=len(ladder.tp) - 1))
+        table = self.cohort.by_bundle(step[ladder.rung] + n_steps * self.y, 2 * n_steps)
+        fp, tp = np.split(
+            self.cohort.resample(table.reshape(2, n_steps, -1).cumsum(axis=1).reshape(table.shape)), 2
+        )
+        return np.einsum("sd,sd->d", _gains(tp), _precision(tp, fp)) / tp[-1]
 
     def roc_curve(self) -> dict[str, np.ndarray]:
         """Folds are averaged with the weights AUROC gives them, so that the area is the AUROC."""
-        rate = np.linspace(0, 1, 121) ** 2
-        found = sum(
-            np.interp(rate * ladder.negatives, np.append(0, ladder.fp), np.append(0, ladder.tp))
-            * ladder.negatives
-            for _, ladder in self.ladders
-        )
-        return {"false_positive_rate": np.append(0, rate), "sensitivity": np.append(0, found / self.pairs)}
+        (ladder, tp, fp), rate = self._folds, np.linspace(0, 1, 121) ** 2
+        alarms = fp[:-1] + rate[:, None] * np.diff(fp)
+        found = np.minimum(np.interp(alarms, np.append(0, ladder.fp), np.append(0, ladder.tp)), tp[1:])
+        sensitivity = (found - tp[:-1]) @ np.diff(fp) / self.pairs
+        return {"false_positive_rate": np.append(0, rate), "sensitivity": np.append(0, sensitivity)}
 
-    def precision_recall_curve(self, population: float | None = None) -> dict[str, np.ndarray]:
-        recall = np.arange(101) / 100
-        curves, positives = [], []
-        for _, ladder in self.ladders:
-            rung = np.searchsorted(ladder.tp / ladder.positives, np.maximum(recall, 1e-12))
-            curves.append(_precision(ladder.tp, ladder.fp, population)[rung])
-            positives.append(ladder.positives)
-        return {"recall": recall, "precision": np.average(curves, axis=0, weights=positives)}
+    def precision_recall_curve(self) -> dict[str, np.ndarray]:
+        ladder, recall = self._pooled, np.arange(101) / 100
+        rungs = np.searchsorted(ladder.tp, np.maximum(recall - 1e-12, 1e-12) * ladder.positives)
+        return {"recall": recall, "precision": _precision(ladder.tp[rungs], ladder.fp[rungs])}
+
+
+def _side(cohort: Cohort, marked: np.ndarray) -> Side:
+    rows, weight = int(np.count_nonzero(marked)), cohort.weight * marked
+    if not rows:
+        return Side(0, 0, 0.0, 1.0)
+    patients, total = int(np.count_nonzero(cohort.by_patient(marked))), float(weight.sum())
+    unit = float(weight @ weight) / total
+    return Side(rows // cohort.repeats, patients, patients * (total / unit / rows), unit)
 
 
 def _gains(cumulative: np.ndarray) -> np.ndarray:
-    return cumulative - np.append(0, cumulative[:-1])
+    gains = cumulative.copy()
+    gains[1:] -= cumulative[:-1]
+    return gains
 
 
 def _midway(cumulative: np.ndarray) -> np.ndarray:
@@ -162,34 +212,30 @@ def _midway(cumulative: np.ndarray) -> np.ndarray:
     return cumulative - _gains(cumulative) / 2
 
 
-def _precision(tp: np.ndarray, fp: np.ndarray, population: float | None) -> np.ndarray:
-    """At each rung (the first axis), and 0 where nothing is flagged."""
-    if population is not None:
-        positives, negatives = tp[-1].flat[0], fp[-1].flat[0]  # Draws keep the estimate's weights.
-        fp = fp * (positives / max(negatives, 1) * (1 - population) / population)
-    return tp / np.maximum(tp + fp, 1)
+def _precision(tp: np.ndarray, fp: np.ndarray) -> np.ndarray:
+    """0 where nothing is flagged."""
+    return tp / (tp + fp + 1e-300)
 
 
-def _step_ends(ladder: Ladder, most: int) -> np.ndarray:
-    """The rungs that hold a positive, thinned to `most` but dense at the top, where precision moves."""
-    rungs = np.flatnonzero(_gains(ladder.tp))
-    if len(rungs) <= most:
+def _thinned(rungs: np.ndarray) -> np.ndarray:
+    """At most _STEPS of them, dense at the top, where precision moves."""
+    if len(rungs) <= _STEPS:
         return rungs
-    spare = (len(rungs) - most) * np.linspace(0, 1, most) ** 2
-    return rungs[np.arange(most) + spare.astype(int)]
+    spare = (len(rungs) - _STEPS) * np.linspace(0, 1, _STEPS) ** 2
+    return rungs[np.arange(_STEPS) + spare.astype(int)]
 
 
-def _effective_pairs(area: float, positives: int, negatives: int) -> float:
+def _effective_pairs(area: float, positives: float, negatives: float) -> float:
     """The independent trials that an AUROC is worth under Hanley and McNeil's model, made symmetric."""
     overlap = (1 - area) / (2 - area) + area / (1 + area)
     return positives * negatives / (1 + ((positives + negatives) / 2 - 1) * overlap)
 
 
-def _model_variance(area: float, positives: int, negatives: int) -> float:
+def _model_variance(area: float, positives: float, negatives: float) -> float:
     return area * (1 - area) / _effective_pairs(area, positives, negatives)
 
 
-def _newcombe(area: float, positives: int, negatives: int, z: float) -> list[float]:
+def _newcombe(area: float, positives: float, negatives: float, z: float) -> list[float]:
     """The score interval: each end is z of its own standard errors from the estimate."""
     ends = [area, area]
     for side in (0, 1) * 4:  # The size hardly depends on the end, so this settles at once.

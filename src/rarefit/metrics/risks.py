@@ -1,41 +1,38 @@
 """Whether risks are right as probabilities: losses, observed over expected, and the calibration line."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rarefit.losses import sigmoid
-from rarefit.metrics.intervals import Cohort, Estimate, amount_estimate, normal_estimate
-from rarefit.solver.newton import fit_line
+from rarefit.metrics.intervals import Cohort, Estimate, amount_estimate, normal_estimate, times_odds
+from rarefit.solver.newton import Local, minimise
 
 EPSILON = float(np.finfo(float).eps)  # The least risk that a logarithm is taken of.
 
 
 def loss_estimates(
-    y: np.ndarray, risk: np.ndarray, cohort: Cohort, z: float, population: float | None = None
+    y: np.ndarray, risk: np.ndarray, cohort: Cohort, z: float, positives: float, mean_risk: np.ndarray | None
 ) -> dict[str, Estimate]:
-    """Brier score, log loss and observed over expected. A `population` prevalence reweights the classes."""
-    missed = np.where(y, 1 - risk, risk)
-    terms = [np.ones(len(y)), risk, missed**2, surprise(np.where(y, risk, 1 - risk))]
-    positive = cohort.take(y).totals(*(term[y] for term in terms))
-    negative = cohort.totals(*(np.where(y, 0, term) for term in terms))
-    if population is not None:  # Every draw keeps these weights, so its number of events still varies.
-        positive, negative = population * positive / y.sum(), (1 - population) * negative / (~y).sum()
-    rows, expected, squared, logarithmic = positive + negative
-    observed, n_patients = positive[0], cohort.n_patients
-    if math.isnan(rows[0]):  # One class alone cannot be reweighted.
-        return {}
+    """Brier score, log loss and observed over expected. `positives` is their effective number of patients.
+
+    `mean_risk` (an estimate and its draws) is given where it covers more rows than these.
+    """
+    of_outcome = np.where(y, risk, 1 - risk)
+    rows, *sums = cohort.totals(np.ones(1), y, risk, (1 - of_outcome) ** 2, surprise(of_outcome))
+    observed, expected, squared, logarithmic = sums / rows
+    expected, n_patients = expected if mean_risk is None else mean_risk, cohort.n_patients
     # The outcome that one more positive patient would add, as a share of all rows.
-    event = observed[0] / rows[0] / cohort.patients_among(y) if y.any() else 1 / n_patients
+    event = observed[0] / positives if positives else 1 / n_patients
     estimates = {
-        "brier": amount_estimate(squared / rows, min(event, 1 / n_patients), z),
-        "log_loss": loss_estimate(logarithmic / rows, n_patients, z),
+        "brier": amount_estimate(squared, min(event, 1 / n_patients), z),
+        "log_loss": loss_estimate(logarithmic, n_patients, z),
     }
     if expected[0] > EPSILON:
-        ratio = observed / expected
-        estimates["observed_over_expected"] = amount_estimate(ratio, event * rows[0] / expected[0], z)
+        estimates["observed_over_expected"] = amount_estimate(observed / expected, event / expected[0], z)
     return estimates
 
 
@@ -49,50 +46,101 @@ def loss_estimate(values: np.ndarray, n_patients: int, z: float) -> Estimate:
     return amount_estimate(values, math.log(n_patients + 1) / n_patients, z)
 
 
-def sample_logit(y: np.ndarray, risk: np.ndarray, population: float | None = None) -> np.ndarray:
-    """Logits at these rows' own prevalence. Sampling on the outcome only shifts them."""
-    logit = np.log(_off_zero(risk) / _off_zero(1 - risk))
-    return logit if population is None else logit + np.log(odds_factor(population, y.mean()))
+def logits(risk: np.ndarray) -> np.ndarray:
+    return np.log(_off_zero(risk) / _off_zero(1 - risk))
 
 
 def _off_zero(risk: np.ndarray) -> np.ndarray:
     """A risk rounded to 0 becomes half the next smallest, or its endless logit would decide the line."""
-    return np.maximum(risk, max(risk[risk > 0].min(initial=0.01) / 2, EPSILON))
+    return np.maximum(risk, max(risk.min(initial=0.01, where=risk > 0) / 2, EPSILON))
 
 
 @dataclass(frozen=True)
 class Coefficient:
-    """A fitted coefficient, with each row's score for it and the information that the model expects."""
+    """A fitted coefficient, each row's influence on it, and the standard error that the model expects."""
 
-    value: float = math.nan
-    scores: np.ndarray = field(default_factory=lambda: np.empty(0))
-    information: float = 0.0
+    value: float
+    influence: np.ndarray
+    error: float
 
     def estimate(self, cohort: Cohort, z: float) -> Estimate:
         """Each draw is one Newton step away. The model's own standard error is the least allowed."""
-        if not self.information > 0:
+        if not 0 < self.error < math.inf:
             return Estimate()
-        steps = cohort.totals(self.scores)[0, 1:] / self.information
-        return normal_estimate(self.value + np.append(0, steps), self.information**-0.5, z)
+        steps = cohort.totals(self.influence)[0, 1:]
+        return normal_estimate(self.value + np.append(0, steps), self.error * math.sqrt(cohort.repeats), z)
 
 
-def fit_level(y: np.ndarray, logit: np.ndarray) -> Coefficient:
-    """The calibration intercept: a in logit P(y) = a + logit."""
-    intercept = float(fit_line(y, logit, slope_sd=0)[0])
-    fitted = sigmoid(intercept + logit)
-    return Coefficient(intercept, y - fitted, float(fitted @ (1 - fitted)))
+@dataclass(frozen=True)
+class CalibrationLine:
+    """logit P(y) = a + b·logit, by weighted maximum likelihood. With `site`, each has an a of its own."""
 
+    y: np.ndarray
+    logit: np.ndarray
+    weight: np.ndarray
+    site: np.ndarray | None = None
 
-def fit_slope(y: np.ndarray, logit: np.ndarray) -> Coefficient:
-    """The calibration slope: b in logit P(y) = a + b·logit. There is none unless the classes overlap."""
-    positive, negative = logit[y], logit[~y]
-    if positive.min() >= negative.max() or positive.max() <= negative.min():
-        return Coefficient()
-    intercept, slope = map(float, fit_line(y, logit))
-    fitted = sigmoid(intercept + slope * logit)
-    curvature = fitted * (1 - fitted)
-    centred = logit - curvature @ logit / curvature.sum()
-    return Coefficient(slope, (y - fitted) * centred, float(curvature @ centred**2))
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """Each a, where b is 1."""
+        observed, expected = (self._sum(self.weight * each) + 1e-6 for each in (self.y, sigmoid(self.logit)))
+        return minimise(self._evaluate, np.log(observed / expected))
+
+    def intercept(self) -> Coefficient:
+        residual, variance, _ = self._at(self.levels)
+        return self._coefficient(self.levels[0], residual, variance, np.ones(1))
+
+    def slope(self) -> Coefficient:
+        theta = minimise(self._evaluate, np.append(self.levels, 1))
+        residual, variance, _ = self._at(theta)
+        curvature = self.weight * variance
+        centres = self._sum(curvature * self.logit) / (self._sum(curvature) + 1e-300)
+        return self._coefficient(theta[-1], residual, variance, self.logit - self._of_rows(centres))
+
+    def _coefficient(
+        self, value: float, residual: np.ndarray, variance: np.ndarray, x: np.ndarray
+    ) -> Coefficient:
+        curvature = self.weight * variance * x**2
+        information = curvature.sum()
+        return Coefficient(
+            float(value), residual * x / information, math.sqrt(curvature @ self.weight) / information
+        )
+
+    def _at(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's residual, its variance, and the fitted risk of its outcome. `theta` may end with b."""
+        slope = theta[-1] if len(theta) > self._n_levels else 1.0
+        of_outcome = sigmoid(self._sign * (slope * self.logit + self._of_rows(theta)))
+        missed = 1 - of_outcome
+        return self._sign * missed, of_outcome * missed, of_outcome
+
+    def _evaluate(self, theta: np.ndarray) -> Local:
+        residual, variance, of_outcome = self._at(theta)
+        residual *= self.weight
+        free = slice(len(theta))
+
+        def hessian() -> np.ndarray:
+            curvature = self.weight * variance
+            tilted = curvature * self.logit
+            full = np.diag(np.append(self._sum(curvature), tilted @ self.logit))
+            full[-1, :-1] = full[:-1, -1] = self._sum(tilted)
+            return full[free, free]
+
+        gradient = -np.append(self._sum(residual), residual @ self.logit)[free]
+        return Local(-(self.weight @ np.log(of_outcome)), gradient, hessian)
+
+    @cached_property
+    def _sign(self) -> np.ndarray:
+        return 2.0 * self.y - 1
+
+    @cached_property
+    def _n_levels(self) -> int:
+        return 1 if self.site is None else int(self.site.max()) + 1
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        return values.sum(keepdims=True) if self.site is None else np.bincount(self.site, values)
+
+    def _of_rows(self, by_site: np.ndarray) -> np.ndarray:
+        return by_site[0 if self.site is None else self.site]
 
 
 def odds_factor(sample: ArrayLike, population: ArrayLike) -> np.ndarray:
@@ -103,9 +151,7 @@ def odds_factor(sample: ArrayLike, population: ArrayLike) -> np.ndarray:
 
 def restate(risk: ArrayLike, sample: ArrayLike, population: ArrayLike) -> np.ndarray:
     """Bayes' rule: risks, thresholds or predictive values at prevalence `sample`, moved to `population`."""
-    risk = np.asarray(risk)
-    scaled = risk * odds_factor(sample, population)
-    return scaled / (scaled + (1 - risk))
+    return times_odds(np.asarray(risk), odds_factor(sample, population))
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -1,20 +1,21 @@
 """Every metric, count and curve of one label, or of one class against the rest."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from rarefit.losses import sigmoid
 from rarefit.metrics import curves, risks
-from rarefit.metrics.flags import FN, FP, TN, TP, UNFLAGGED, Tally, flag_cells, flag_estimates
-from rarefit.metrics.intervals import Cohort, Estimate, Z
+from rarefit.metrics.intervals import Cohort, Estimate, Tally, Z, normal_estimate
 from rarefit.metrics.ranking import Ranking
 from rarefit.metrics.thresholds import implied_cost
 
 # With fewer positive patients, the folds' differing intercepts often turn a held-out slope negative.
 SLOPE_PATIENTS = 50
+TN, FP, FN, TP = range(4)
 
 
 def are_probabilities(scores: np.ndarray) -> Any:
@@ -26,32 +27,54 @@ def are_probabilities(scores: np.ndarray) -> Any:
 class ScoredLabel:
     """The rows in which one label is known and was scored.
 
-    Scores that are not `probabilities` only rank and flag. `population` is the prevalence that
-    risks were restated for, if they were.
+    Scores that are not `probabilities` only rank and flag. The cohort's weights include `negative_weight`,
+    which gives the rows a population's prevalence. Under censoring, `mean_risk` holds the estimate and draws
+    over all patients, including those who left early.
     """
 
     ranking: Ranking
     flag: np.ndarray
+    negative_weight: float = 1.0
     probabilities: bool = True
-    population: float | None = None
+    mean_risk: np.ndarray | None = None
     cross_validated: bool = False
     z: float = Z
 
     @classmethod
-    def of(cls, y: np.ndarray, score: np.ndarray, flag: np.ndarray, cohort: Cohort, **settings: Any) -> Self:
+    def of(
+        cls,
+        y: np.ndarray,
+        score: np.ndarray,
+        flag: np.ndarray,
+        cohort: Cohort,
+        negative_weight: float = 1.0,
+        **settings: Any,
+    ) -> Self:
         """From labels and flags of 1, 0 or NaN, and scores that may be NaN."""
         y, score, flag = (np.ascontiguousarray(column, dtype=float) for column in (y, score, flag))
         if not (known := ~np.isnan(y + score)).all():
             y, score, flag, cohort = y[known], score[known], flag[known], cohort.take(known)
-        return cls(Ranking(y == 1, score, cohort), flag, **settings)
+        if negative_weight != 1:
+            cohort = replace(cohort, weight=cohort.weight * np.where(y, 1, negative_weight))
+        return cls(Ranking(y == 1, score, cohort), flag, negative_weight, **settings)
 
     @cached_property
     def tally(self) -> Tally:
-        return Tally.of(flag_cells(self.ranking.y, self.flag), UNFLAGGED + 1, self.ranking.cohort)
+        cohort, cell = self.ranking.cohort, 2 * self.ranking.y + (self.flag == 1)
+        if (unflagged := np.isnan(self.flag)).any():
+            cohort = replace(cohort, weight=cohort.weight * ~unflagged)
+        return Tally.of(cell, 4, cohort)
 
-    @property
-    def too_few_for_slope(self) -> bool:
-        return self.cross_validated and min(self.ranking.patients) < SLOPE_PATIENTS
+    @cached_property
+    def line(self) -> risks.CalibrationLine:
+        return risks.CalibrationLine(
+            self.ranking.y, risks.logits(self.ranking.score), self.ranking.cohort.weight
+        )
+
+    @cached_property
+    def _line_within_sites(self) -> risks.CalibrationLine:
+        cohort = self.ranking.cohort
+        return replace(self.line, site=cohort.fold) if cohort.by_site else self.line
 
     @np.errstate(divide="ignore", invalid="ignore")  # A draw may lack a class; its NaN is set aside later.
     def estimates(self) -> dict[str, Estimate]:
@@ -60,35 +83,57 @@ class ScoredLabel:
             return {}
         return {
             "auroc": self.ranking.auroc(self.z),
-            "average_precision": self.ranking.average_precision(self.z, self.population),
+            "average_precision": self.ranking.average_precision(self.z),
             **(self._risk_estimates() if self.probabilities else {}),
-            **flag_estimates(self.tally, self.z, self.population),
+            **self._flag_estimates(),
         }
 
     def _risk_estimates(self) -> dict[str, Estimate]:
-        y, risk, cohort = self.ranking.y, self.ranking.score, self.ranking.cohort
-        estimates = risks.loss_estimates(y, risk, cohort, self.z, self.population)
-        if min(self.ranking.patients):
-            logit = risks.sample_logit(y, risk, self.population)
-            estimates["calibration_intercept"] = risks.fit_level(y, logit).estimate(cohort, self.z)
-            if not (self.too_few_for_slope or self.ranking.is_constant):
-                estimates["calibration_slope"] = risks.fit_slope(y, logit).estimate(cohort, self.z)
+        ranking, y, cohort, z = self.ranking, self.ranking.y, self.ranking.cohort, self.z
+        estimates = risks.loss_estimates(
+            y, ranking.score, cohort, z, ranking.sides[0].effective, self.mean_risk
+        )
+        if self.mean_risk is not None:
+            estimates["observed_risk"] = Tally.of(y.astype(np.intp), 2, cohort).share([1], [0], Z)
+            estimates["mean_risk"] = normal_estimate(self.mean_risk, 0, z)
+        if min(ranking.patients):
+            estimates["calibration_intercept"] = self.line.intercept().estimate(cohort, z)
+            too_few = self.cross_validated and min(ranking.patients) < SLOPE_PATIENTS
+            line = self._line_within_sites if ranking.overlaps and not too_few else None
+            estimates["calibration_slope"] = line.slope().estimate(cohort, z) if line else Estimate()
         return estimates
+
+    def _flag_estimates(self) -> dict[str, Estimate]:
+        tally, z = self.tally, self.z
+        sensitivity, overlap = tally.share([TP], [FN], z), tally.share([TP], [FP, FN], z)
+        return {
+            "sensitivity": sensitivity,
+            "specificity": tally.share([TN], [FP], z),
+            "ppv": tally.share([TP], [FP], z),
+            "npv": tally.share([TN], [FN], z),
+            "f1": overlap.through(lambda share: 2 * share / (1 + share))
+            if sensitivity.defined
+            else Estimate(),
+        }
 
     @np.errstate(divide="ignore", invalid="ignore")
     def curves(self, threshold: float = math.nan) -> dict[str, curves.Columns]:
         """The tables to draw, by name. There are none without both outcomes."""
-        ranking, y, score = self.ranking, self.ranking.y, self.ranking.score
+        ranking = self.ranking
         if not ranking.pairs:
             return {}
         tables = {
             "roc": ranking.roc_curve(),
-            "precision_recall": ranking.precision_recall_curve(self.population),
-            "spread": curves.risk_spread(y, score),
-            "grid": curves.threshold_grid(y, score, self.probabilities, threshold, self.population),
+            "precision_recall": ranking.precision_recall_curve(),
+            "spread": curves.risk_spread(ranking),
+            "grid": curves.threshold_grid(ranking, self.probabilities, threshold),
         }
         if self.probabilities:
-            tables["calibration"] = curves.calibration_curve(y, score, ranking.cohort, self.population)
+            risk, logit = ranking.score, self.line.logit
+            if ranking.cohort.by_site:  # Each site is as far off, on the whole, as all of them together.
+                logit = logit + self._line_within_sites.levels[ranking.cohort.fold] - self.line.levels
+                risk = sigmoid(logit)
+            tables["calibration"] = curves.calibration_curve(ranking, risk, logit)
         return tables
 
 
@@ -96,28 +141,32 @@ SIZE_COLUMNS = ("rows", "positives", "patients", "positive_patients")
 
 
 def sizes(label: ScoredLabel) -> dict[str, int]:
-    y, cohort = label.ranking.y, label.ranking.cohort
-    counts = (len(y), int(y.sum()), cohort.n_patients, label.ranking.patients[0])
+    positive, negative = label.ranking.sides
+    counts = (
+        positive.rows + negative.rows,
+        positive.rows,
+        label.ranking.cohort.n_patients,
+        positive.patients,
+    )
     return dict(zip(SIZE_COLUMNS, counts, strict=True))
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # Without flags, the shares are undefined.
 def flag_counts(label: ScoredLabel, threshold: float) -> dict[str, object]:
-    """The four cells as counted, and as they would fall among 1,000 rows at the assumed prevalence."""
-    tp, fn, fp, tn = cells = label.tally.counts[[TP, FN, FP, TN], 0]
-    prevalence, population = label.ranking.y.sum() / np.float64(len(label.flag)), label.population
-    shares = cells / cells.sum()
-    if population is not None:
-        shares = cells * np.repeat([population / (tp + fn), (1 - population) / (fp + tn)], 2)
-    found, missed, false_alarms, cleared = 1000 * shares
+    """The four cells as numbers of these rows, and as they would fall among 1,000 of the population."""
+    y, weight, cells = label.ranking.y, label.ranking.cohort.weight, label.tally.counts[:, 0]
+    totals = np.array([weight @ ~y, weight @ y])
+    shares = np.nan_to_num(cells.reshape(2, 2).cumsum(axis=1) / totals[:, None])
+    (fn, positives), (tn, negatives) = curves.as_rows(label.ranking, shares[1], shares[0])
+    cleared, false_alarms, missed, found = 1000 * cells / cells.sum()
     return {
-        "prevalence": prevalence,
-        "assumed_prevalence": population or prevalence,
+        "prevalence": totals[1] / (totals[1] + totals[0] / label.negative_weight),
+        "assumed_prevalence": totals[1] / totals.sum(),
         "probabilities": label.probabilities,
         "threshold": threshold,
         "implied_cost": implied_cost(threshold) if label.probabilities else math.nan,
-        "tp": int(tp),
-        "fp": int(fp),
+        "tp": int(positives - fn),
+        "fp": int(negatives - tn),
         "fn": int(fn),
         "tn": int(tn),
         "flagged_share": (found + false_alarms) / 1000,

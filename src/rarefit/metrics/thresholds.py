@@ -12,7 +12,7 @@ from rarefit.notes import RarefitError
 
 @dataclass(frozen=True)
 class Ladder:
-    """One rung for each distinct score, highest first. `tp` and `fp` count rows at or above the rung."""
+    """One rung for each distinct score, highest first. `tp` and `fp` weigh the rows at or above the rung."""
 
     scores: np.ndarray
     tp: np.ndarray
@@ -20,11 +20,20 @@ class Ladder:
     rung: np.ndarray  # Of each row.
 
     @classmethod
-    def of(cls, y: np.ndarray, score: np.ndarray, weight: np.ndarray | int = 1) -> Self:
+    def of(cls, y: np.ndarray, score: np.ndarray, weight: np.ndarray) -> Self:
         """Sort once. `y` is boolean."""
-        negated, rung = np.unique(-score, return_inverse=True)
-        tp, fp = (np.bincount(rung, weight * side).cumsum() for side in (y, ~y))
-        return cls(-negated, tp, fp, rung)
+        order = np.argsort(score)[::-1]
+        ordered, signed = score[order], np.where(y, weight, -weight)[order]
+        ends = np.append(ordered[1:] != ordered[:-1], True)
+        rung = np.empty_like(order)
+        rung[order] = np.cumsum(ends) - ends
+        tp, fp = (np.maximum(side, 0).cumsum()[ends] for side in (signed, -signed))
+        return cls(ordered[ends], tp, fp, rung)
+
+    def above(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positives and the negatives at or above each threshold."""
+        rungs = np.searchsorted(-self.scores, -thresholds, side="right")
+        return np.where(rungs, self.tp[rungs - 1], 0), np.where(rungs, self.fp[rungs - 1], 0)
 
     @property
     def positives(self) -> float:

@@ -22,11 +22,14 @@ class Model(Stored):
     coef: Matrix  # (learners, terms)
     intercept: Vector
     outcome: AnyOutcome
+    horizon: Annotated[float, Field(gt=0)] | None = None  # Risks are of an event by this time.
 
     # Facts about training. A model predicts without them.
     labels: LabelScheme | None = None
     id_column: str | None = None
     group_column: str | None = None
+    time_column: str | None = None
+    importance: dict[str, float] = Field(default={})  # Each column's share, averaged over the labels.
     average: Vector | None = None  # The training mean of each term, from which contributions are measured.
     options: dict[str, Any] = Field(default={})
     versions: dict[str, str] = Field(default={})
@@ -75,7 +78,8 @@ class Model(Stored):
     def equation(self) -> str:
         """The whole model as plain text, from which a risk can be computed by hand."""
         positive = self.labels.positive if self.labels else {}
-        return equation(self.layout, self.coef, self.intercept, self.outcome, positive)
+        horizon = "" if self.horizon is None else f"# The risk is of the event by time {self.horizon:g}.\n"
+        return horizon + equation(self.layout, self.coef, self.intercept, self.outcome, positive)
 
     def score(self, features: Features) -> Predictions:
         products = features.times(self.coef)

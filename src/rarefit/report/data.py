@@ -32,6 +32,8 @@ def label_table(facts: Facts) -> Table:
     ]
     header = [facts.noun.capitalize(), "Positive rows", "Positive patients", "Prevalence"]
     caption = "An unknown label is left out, never counted as negative."
+    if facts.weighted:
+        caption += " The prevalence is weighted for sampling or follow-up, and the counts are not."
     if weighs:
         header.append("Weights")
         caption += " The weights, of a positive and of a negative row, would make both sides count the same."

@@ -20,7 +20,7 @@ from rarefit.text import counted, listed, percent
 
 if TYPE_CHECKING:
     from rarefit.explain.explanation import Explanation
-    from rarefit.metrics.measure import Measured
+    from rarefit.metrics.measure import CrossValidation, Measured
     from rarefit.sheets import Cases, Study
     from rarefit.validation import Validated
 
@@ -58,7 +58,9 @@ class Facts:
     positive: str | None = None  # The positive class of a binary task.
     measured: Mapping[str, Measured] = field(default_factory=dict)  # By split: "cv", "test".
     threshold_rule: str = "prevalence"
-    population: Mapping[str, float] = field(default_factory=dict)  # Prevalence, where risks were restated.
+    population: Mapping[str, float] = field(default_factory=dict)  # Prevalence, where rows were reweighted.
+    horizon: str | None = None  # As in "years = 5", where the label is an event by a time.
+    sample_weight: str | None = None
 
     @classmethod
     def of(
@@ -86,6 +88,8 @@ class Facts:
             outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
             positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
             population={name: share for name, share in restated if share > 0},
+            horizon=f"{options.time} = {options.horizon:g}" if options.time else None,
+            sample_weight=options.sample_weight,
             **{"threshold_rule": options.threshold, **results},
         )
 
@@ -97,6 +101,16 @@ class Facts:
     def unit(self) -> str:
         """What one row is called."""
         return "patient" if self.sample.rows == self.sample.patients else "case"
+
+    @property
+    def weighted(self) -> bool:
+        """Whether rows were weighted for sampling or censoring."""
+        return bool(self.horizon or self.sample_weight)
+
+    def counting(self, split: str) -> str:
+        """What the cells of a confusion matrix are, where they are not plain counts."""
+        shared = " Each true class’s rows are shared out by their weights." if self.weighted else ""
+        return shared + (" Counts are averages over the repeats." if self.measured[split].repeats > 1 else "")
 
     @property
     def has_thresholds(self) -> bool:
@@ -133,7 +147,8 @@ class Facts:
         """What is predicted: "death", "status = dead", "stage (3 classes)" or "14 labels"."""
         if len(self.labels) == 1:
             goes_without_saying = (self.positive or "1").lower() in ("1", "yes", "true")
-            return str(self.labels["label"].iloc[0]) + ("" if goes_without_saying else f" = {self.positive}")
+            event = str(self.labels["label"].iloc[0]) + ("" if goes_without_saying else f" = {self.positive}")
+            return f"{event} by {self.horizon}" if self.horizon else event
         size = counted(len(self.labels), self.noun)
         return f"{self.outcome} ({size})" if self.outcome else size
 
@@ -144,7 +159,7 @@ class Training:
 
     options: Options
     fitted: Validated
-    n_folds: int
+    cv: CrossValidation
     explanation: Explanation
     test: Sample | None = None
 
@@ -171,8 +186,9 @@ class Training:
     @property
     def scheme(self) -> str:
         if self.fold_column:
-            return f"leaving out each of the {self.n_folds} values of {self.fold_column} in turn"
-        return f"{self.n_folds}-fold cross-validation"
+            return f"leaving out each of the {len(self.cv.sites)} values of {self.fold_column} in turn"
+        repeats = f", repeated {len(self.cv.repeats)} times" if len(self.cv.repeats) > 1 else ""
+        return f"{self.options.n_folds}-fold cross-validation{repeats}"
 
 
 def versions() -> dict[str, str]:

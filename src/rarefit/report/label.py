@@ -20,7 +20,13 @@ from rarefit.text import count, counted, percent, significant
 
 _CURVE_SIZE = (400, 230)
 _RANKING = ["auroc", "average_precision", "brier", "log_loss"]
-_CALIBRATION = ["observed_over_expected", "calibration_intercept", "calibration_slope"]
+_CALIBRATION = [
+    "observed_risk",
+    "mean_risk",
+    "observed_over_expected",
+    "calibration_intercept",
+    "calibration_slope",
+]
 _FLAGS = ["threshold", "sensitivity", "specificity", "ppv", "npv", "f1"]
 
 
@@ -62,7 +68,7 @@ class LabelView:
             )
         yield Columns(figures, narrow=len(figures) == 3)
         if not self._is_class and per_thousand(self._counts):
-            yield flag_columns(self.facts, self._counts)
+            yield flag_columns(self.facts, self._counts, self.results.split)
         yield self._slider(grid)
 
     @property
@@ -85,7 +91,8 @@ class LabelView:
         caveat = "In cross-validation, observed / expected is near 1 by construction: judge the curve."
         if self._counts.positive_patients < SLOPE_PATIENTS:
             caveat += f" With under {SLOPE_PATIENTS} positive patients, a slope would be mostly noise."
-        return caveat
+        notes = (note for note in self.results.measured.notes if note.subject == self.label)
+        return " ".join([caveat, *(note.message for note in notes if note.check == "instability")])
 
     def _roc(self) -> Figure:
         dot = ", and the dot marks the flags in use" if self.results.has(self.label, "sensitivity") else ""
@@ -117,7 +124,12 @@ class LabelView:
             spread=self.results.curve("spread", self.label),
             title="Calibration",
             caption="Right risks follow the dashed line; below it, they are too high. The band is a 95% "
-            "interval. The strip shows where the risks of positives and of negatives lie.",
+            "interval. The strip shows where the risks of positives and of negatives lie."
+            + (
+                " Each site’s risks were first moved to its own baseline."
+                if self.results.measured.by_site
+                else ""
+            ),
             alt=f"Observed over expected is {self._text('observed_over_expected')}.",
         )
 
@@ -150,7 +162,10 @@ class LabelView:
             caption += " The class is taken against all the others."
         elif self.results.split == "cv":
             caption += " The counts can differ from those above, where each fold had its own threshold."
-        return Slider(self.label, list(steps), start, self.facts.population.get(self.label), caption)
+        prevalence = (
+            counts.assumed_prevalence if self.facts.weighted else self.facts.population.get(self.label)
+        )
+        return Slider(self.label, list(steps), start, prevalence, caption)
 
 
 _FEWEST_IN_A_THOUSAND = 5  # With fewer positives, rounding would hide how many are missed.
@@ -176,7 +191,7 @@ def thousand_sentence(facts: Facts, counts: Any) -> str:
     return f"{flagged} Among 100,000 it would miss {rare} who are positive."
 
 
-def flag_columns(facts: Facts, counts: Any) -> Columns:
+def flag_columns(facts: Facts, counts: Any, split: str) -> Columns:
     """The flags in words, beside their confusion matrix."""
     threshold = f"The threshold, {significant(counts.threshold)}, was {facts.threshold_origin}."
     text = f"{thousand_sentence(facts, counts)} {threshold}"
@@ -186,5 +201,7 @@ def flag_columns(facts: Facts, counts: Any) -> Columns:
         ["Positive", Cell(count(counts.tp), "found"), Cell(count(counts.fn), "missed")],
         ["Negative", Cell(count(counts.fp), "false alarms"), Cell(count(counts.tn), "rightly left alone")],
     ]
-    confusion = Table("Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows)
+    confusion = Table(
+        "Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows, facts.counting(split).strip()
+    )
     return Columns([Text(text, title="What the flags mean"), confusion])

@@ -9,6 +9,7 @@ from rarefit.report.facts import Facts, Training
 from rarefit.report.html import Block, Text
 from rarefit.report.lookup import STRATEGIES
 from rarefit.text import count, counted, listed
+from rarefit.validation.trial import SEPARATED_SD
 
 _MOST_NAMED = 30
 _PENALTIES = {
@@ -18,6 +19,12 @@ _PENALTIES = {
     "none": "by maximum likelihood",
     "firth": "by Firth’s penalised likelihood, with the intercept corrected for prediction",
 }
+_MISSING = {
+    "indicator": "Missing numbers were replaced by the training median, with an indicator, and a missing "
+    "category was a level of its own.",
+    "median": "Missing numbers were replaced by the training median, and categories by the commonest level.",
+    "complete": "Training rows with a missing predictor were left out.",
+}
 
 
 def training_methods(facts: Facts, training: Training) -> list[Block]:
@@ -25,12 +32,19 @@ def training_methods(facts: Facts, training: Training) -> list[Block]:
     opening = (
         f"We developed a logistic regression model for {facts.subject} from {training.inputs}{predictors}."
     )
-    return _paragraph(facts, [opening, _sample(facts), *_fitting(training), *_validation(facts, training)])
+    return _paragraph(
+        facts, [opening, _sample(facts), *_design(facts), *_fitting(training), *_validation(facts, training)]
+    )
 
 
 def evaluation_methods(facts: Facts, scored_by: str) -> list[Block]:
     return _paragraph(
-        facts, [f"We evaluated {scored_by} for {facts.subject}, without refitting.", _sample(facts)]
+        facts,
+        [
+            f"We evaluated {scored_by} for {facts.subject}, without refitting.",
+            _sample(facts),
+            *_design(facts),
+        ],
     )
 
 
@@ -49,9 +63,21 @@ def _paragraph(facts: Facts, sentences: list[str]) -> list[Block]:
 def _sample(facts: Facts) -> str:
     counts = (f"{count(row.positives)} for {row.label}" for row in facts.labels.itertuples())
     sentence = f"The data had {facts.sample.size}; positive rows numbered {listed(counts, _MOST_NAMED)}."
-    if most_unknown := facts.sample.rows - facts.labels["rows"].min():
+    if not facts.horizon and (most_unknown := facts.sample.rows - facts.labels["rows"].min()):
         sentence += f" Where a label was unknown (in up to {counted(most_unknown, 'row')}), it was left out."
     return sentence
+
+
+def _design(facts: Facts) -> Iterator[str]:
+    if facts.sample_weight:
+        yield f"Every estimate was weighted by the sampling weights in {facts.sample_weight}."
+    if facts.horizon:
+        unknown = counted(facts.sample.rows - facts.labels["rows"].min(), "row")
+        yield (
+            f"The outcome at the horizon was unknown for {unknown}. "
+            "The others were weighted by the inverse of their Kaplan-Meier probability of remaining in "
+            "follow-up, which assumes independent censoring and no competing risks."
+        )
 
 
 def _fitting(training: Training) -> Iterator[str]:
@@ -60,14 +86,16 @@ def _fitting(training: Training) -> Iterator[str]:
         fitted.tuning != "base rate"
     )
     if training.columns:
-        yield (
-            "Continuous predictors were standardised. Missing numbers were replaced by the training median, "
-            "with an indicator, and a missing category was a level of its own."
-        )
+        yield f"Continuous predictors were standardised. {_MISSING[options.missing]}"
     if training.embedding:
         yield "The embeddings were centred; the network that made them was not trained further."
     tuned = ", whose strength was chosen by held-out log loss" if options.penalised else ""
     yield f"Coefficients were estimated {_PENALTIES[options.penalty]}{tuned}."
+    if options.penalty == "none" and np.isfinite(fitted.C).any():
+        yield (
+            "Where separation left no finite estimate, risks came from a fit with a normal prior (standard "
+            f"deviation {SEPARATED_SD}) on each standardised coefficient."
+        )
     if isinstance(outcome, Classes):
         yield f"Classes were told apart by {STRATEGIES[outcome.strategy]}."
     elif borrowed := int(np.sum(fitted.tuning == "borrowed")):
@@ -92,10 +120,20 @@ def _validation(facts: Facts, training: Training) -> Iterator[str]:
     )
     yield (
         f"Performance was estimated by {training.scheme}, with {patients} (seed {training.options.seed}). "
-        "Every choice that uses the outcome was repeated within each training fold. AUROC and average "
-        "precision were computed within folds and averaged, and intervals were widened because folds share "
-        "training rows."
+        "Every choice that uses the outcome was repeated within each training fold. AUROC was computed "
+        "within folds and averaged, precision was pooled over them, and intervals were widened because folds "
+        "share training rows."
     )
+    if training.fold_column:
+        yield (
+            f"The calibration slope and curve allowed each value of {training.fold_column} its own baseline "
+            f"risk. The final model was tuned on {training.options.n_folds} shuffled folds, without "
+            "that column."
+        )
+    elif len(training.cv.repeats) > 1:
+        yield "Estimates were averaged over the repeats, and the final model was tuned on all of them."
+    if facts.population:
+        yield "The model's intercept was moved to the population's prevalence."
     if training.test:
         yield f"The final model was then scored once on a test set of {training.test.size}."
 
@@ -104,10 +142,10 @@ def _measurement(facts: Facts) -> Iterator[str]:
     if facts.has_thresholds:
         yield f"A case was flagged at or above a threshold {facts.threshold_origin}."
     if facts.population:
-        yield f"Risks and predictive values refer to a prevalence of {facts.restated}."
+        yield f"Positives and negatives were reweighted to a prevalence of {facts.restated}."
     yield (
         "The 95% intervals treat the patient as the unit: DeLong’s variance for AUROC, in Obuchowski’s form "
         "where patients repeat, Wilson’s interval with a design effect for proportions, and a bootstrap "
-        "of patients elsewhere."
+        "of patients elsewhere." + (" They take the weights as fixed." if facts.weighted else "")
     )
     yield f"The analysis used rarefit {facts.versions['rarefit']}."

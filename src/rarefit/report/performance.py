@@ -31,7 +31,9 @@ def performance_blocks(facts: Facts, results: Results, gallery: Gallery) -> list
         for number, label in enumerate(label for label in measurable if label in commonest)
     ]
     blocks = (
-        [] if results.measured.confusion is None else _classes(results.measured.confusion, results, gallery)
+        []
+        if results.measured.confusion is None
+        else _classes(results.measured.confusion, facts, results, gallery)
     )
     blocks += [_overview(facts, results, {drawer.title: drawer.anchor for drawer in drawers}), *drawers]
     if len(drawers) < len(measurable):
@@ -53,7 +55,7 @@ def _overview(facts: Facts, results: Results, anchors: dict[str, str]) -> Table:
     return Table(f"Each {facts.noun}", header, rows, caption)
 
 
-def _classes(confusion: pd.DataFrame, results: Results, gallery: Gallery) -> list[Block]:
+def _classes(confusion: pd.DataFrame, facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
     side = max(340, min(26 * len(confusion), 820), 16 * len(confusion))
     figure = gallery.draw(
         f"confusion {results.split}",
@@ -61,7 +63,8 @@ def _classes(confusion: pd.DataFrame, results: Results, gallery: Gallery) -> lis
         confusion,
         (1.15 * side, 0.9 * side),
         title="Confusion matrix",
-        caption="Right answers lie on the diagonal. Darker cells hold more of their true class.",
+        caption="Right answers lie on the diagonal. Darker cells hold more of their true class."
+        + facts.counting(results.split),
         alt=f"Counts by true and predicted class. Accuracy is {results.text(MACRO, 'accuracy')}.",
     )
     tables = [

@@ -67,6 +67,11 @@ def data_sentence(facts: Facts) -> str:
     """How common the labels are."""
     labels = facts.labels.sort_values("positives", kind="stable").to_dict("records")
     rarest, commonest = labels[0], labels[-1]
+    if len(labels) == 1 and facts.weighted:
+        return (
+            f"Of {counted(rarest['rows'], 'row')} with a known outcome, {count(rarest['positives'])} are "
+            f"positive for {facts.subject}. Weighted, the prevalence is {percent(rarest['prevalence'])}."
+        )
     if len(labels) == 1:
         return (
             f"Positive means that {rarest['label']} is {facts.positive or 'present'}, as it is in "
@@ -77,7 +82,8 @@ def data_sentence(facts: Facts) -> str:
         f"{in_quotes(row['label'])} ({counted(row['positives'], 'row')}, {percent(row['prevalence'])})"
         for row in (commonest, rarest)
     )
-    return f"The commonest of the {counted(len(labels), facts.noun)} is {most} and the rarest is {least}."
+    sentence = f"The commonest of the {counted(len(labels), facts.noun)} is {most} and the rarest is {least}."
+    return f"{sentence} The shares are weighted." if facts.weighted else sentence
 
 
 def trained_card(facts: Facts, training: Training) -> Card:

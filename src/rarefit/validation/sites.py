@@ -1,4 +1,4 @@
-"""`--folds`: a number of shuffled folds, or a column of sites to leave out in turn."""
+"""`--folds` and `--repeats`: shuffled folds, and perhaps a column of sites to leave out in turn."""
 
 from dataclasses import dataclass
 
@@ -7,63 +7,83 @@ import pandas as pd
 
 from rarefit.metrics.subgroups import levels_in_order
 from rarefit.notes import Note, RarefitError
-from rarefit.sheets import Study
+from rarefit.options import Options
+from rarefit.rows import Rows
+from rarefit.sheets import Sheet
 from rarefit.validation.folds import assign_folds
+from rarefit.validation.plan import INNER_FOLDS, Plan
 
 # Choices are nested by leaving out pairs of folds, which takes a third to train on and grows as the square.
 FEWEST_FOLDS, MOST_FOLDS = 3, 100
+MOST_ROUNDS = 1000
+_MOST_DEFAULT_REPEATS = 10
 
 
 @dataclass(frozen=True)
-class Folds:
-    """Each training row's fold, from 0. Under `--folds COL`, `sites` names the folds."""
+class Sites:
+    """Each training row's site, from 0, or -1 where it takes no part in the validation by site."""
 
+    column: str
+    names: list[str]
     of_row: np.ndarray
-    sites: tuple[str, ...] = ()
+    notes: list[Note]
 
-    @property
-    def count(self) -> int:
-        return int(self.of_row.max()) + 1
-
-
-def choose_folds(study: Study, folds: int | str, seed: int) -> tuple[Study, Folds]:
-    """The study comes back too, since rows that would leak between sites leave it."""
-    if isinstance(folds, str):
-        return _site_folds(study, folds)
-    _check_count(folds, f"--folds is {folds}")
-    return study, Folds(assign_folds(study.training.targets, study.training.groups, folds, seed))
+    def plan(self, rows: Rows, seed: int) -> Plan:
+        """Each site is dealt into inner folds on its own, so that its labels move no other site's rows."""
+        fold = np.zeros(len(rows), dtype=np.intp)
+        for site in range(len(self.names)):
+            own = rows.take(here := self.of_row == site)
+            n_patients = len(own) if own.patients is None else len(np.unique(own.patients))
+            dealt = assign_folds(own.targets, own.patients, min(INNER_FOLDS, n_patients), [seed, site])
+            fold[here] = (dealt + site) % INNER_FOLDS
+        return Plan.of_sites(self.of_row, fold)
 
 
-def _check_count(count: int, cause: str) -> None:
-    if not FEWEST_FOLDS <= count <= MOST_FOLDS:
-        raise RarefitError(f"{cause}, but validation takes from {FEWEST_FOLDS} to {MOST_FOLDS} folds.")
+def shuffled_folds(rows: Rows, options: Options, n_outputs: int, n_terms: int) -> np.ndarray:
+    """(repeats, rows). The first repeat is the same however many follow."""
+    n_folds = options.n_folds
+    _check_count(n_folds, f"--folds is {n_folds}")
+    repeats = options.repeats or default_repeats(len(rows), n_outputs, n_terms, n_folds)
+    if repeats * n_folds > MOST_ROUNDS:
+        raise RarefitError(f"--repeats can be at most {MOST_ROUNDS // n_folds} with {n_folds} folds.")
+    seeds = [options.seed, *([options.seed, repeat] for repeat in range(1, repeats))]
+    return np.stack([assign_folds(rows.targets, rows.patients, n_folds, seed) for seed in seeds])
 
 
-def _site_folds(study: Study, column: str) -> tuple[Study, Folds]:
-    """A patient seen at several sites stays at the one with most of their rows; the other rows leave."""
-    site, _ = _sites(study, column)
-    if (groups := study.training.groups) is not None:
-        rows = pd.DataFrame({"patient": groups, "site": site})
-        visits = rows.groupby(["patient", "site"], sort=False).size()  # A tie goes to the site seen first.
-        most_first = visits.sort_values(ascending=False, kind="stable").reset_index()
-        home = most_first.groupby("patient")["site"].first()
-        if (away := site != home[groups].to_numpy()).any():
-            message = (
-                f"Patients or duplicates under several values of {column}: {len(np.unique(groups[away])):,}. "
-                f"Each was kept where most of its rows are. Other rows, left out: {away.sum():,}."
-            )
-            study = study.exclude(away, Note("warning", "shared_patients", column, message))
-    site, names = _sites(study, column)
-    _check_count(len(names), f"--folds: {column!r} has {len(names):,} values that hold patients of their own")
-    return study, Folds(site, tuple(names))
+def default_repeats(n_rows: int, n_outputs: int, n_terms: int, n_folds: int) -> int:
+    """Many where the folds' luck matters and fits are cheap. It depends on sizes alone, and on no outcome."""
+    by_rows = (2400 / n_rows) ** 2 / n_outputs
+    by_coefficients = 1000 / (n_outputs * (25 + n_terms))
+    return max(1, int(min(_MOST_DEFAULT_REPEATS, by_rows, by_coefficients) * min(5 / n_folds, 1)))
 
 
-def _sites(study: Study, column: str) -> tuple[np.ndarray, list[str]]:
-    sheet = study.training.sheet
+def find_sites(sheet: Sheet, patients: np.ndarray | None, column: str) -> Sites:
+    """A patient seen at several sites counts at the one with most of their rows."""
     site, names = levels_in_order(sheet[column])
     if (site < 0).any():
         row = sheet.origin.rows[site < 0][0]
         raise RarefitError(
             f"{sheet.source}, row {row}: {column!r} is empty. --folds needs a value in every row."
         )
-    return site, names
+    notes = []
+    if patients is not None:
+        rows = pd.DataFrame({"patient": patients, "site": site})
+        visits = rows.groupby(["patient", "site"], sort=False).size()  # A tie goes to the site seen first.
+        most_first = visits.sort_values(ascending=False, kind="stable").reset_index()
+        home = most_first.groupby("patient")["site"].first()
+        if (away := site != home[patients].to_numpy()).any():
+            message = (
+                f"Patients or duplicates under several values of {column}: "
+                f"{len(np.unique(patients[away])):,}. Each was validated where most of its rows are. Other "
+                f"rows, which train the final model but are not scored: {away.sum():,}."
+            )
+            notes.append(Note("warning", "shared_patients", column, message))
+            site = np.where(away, -1, site)
+    kept = np.unique(site[site >= 0])
+    _check_count(len(kept), f"--folds: {column!r} has {len(kept):,} values that hold patients of their own")
+    return Sites(column, [names[k] for k in kept], np.where(site < 0, -1, np.searchsorted(kept, site)), notes)
+
+
+def _check_count(count: int, cause: str) -> None:
+    if not FEWEST_FOLDS <= count <= MOST_FOLDS:
+        raise RarefitError(f"{cause}, but validation takes from {FEWEST_FOLDS} to {MOST_FOLDS} folds.")
