@@ -16,6 +16,7 @@ import rarefit
 from benchmarks.data import SHARED
 from benchmarks.harness import print_table
 from rarefit.commands.run import Run
+from rarefit.options import Options
 from rarefit.sheets import read_sheet
 
 AFTER_ADMISSION = ["ID", "LET_IS", "R_AB_*_n", "NA_R_*_n", "NOT_NA_*_n"]
@@ -34,7 +35,7 @@ def auroc(run: Run) -> float:
 
 
 def boosted_auroc(run: Run, path: Path, header: bool) -> float:
-    sheet = read_sheet(path, header=header)
+    sheet = read_sheet(path, Options(no_header=not header))
     used = run.predictions["fold"].notna().to_numpy()
     X = pd.DataFrame(
         {column.name: as_read(column, sheet) for column in run.model.blocks if column.group == "columns"}

@@ -92,6 +92,21 @@ def _assignment(value: Any) -> str:
     return str(value)
 
 
+def _codec(value: Any) -> str:
+    try:
+        "".encode(str(value))
+    except LookupError:
+        raise ValueError("it should be an encoding such as utf-8, cp1252 or gbk") from None
+    return str(value)
+
+
+def _separator(value: Any) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, str(value))
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        raise ValueError("it should be one character such as ';', or tab or space")
+    return mark
+
+
 def _as_given(value: Any) -> Any:
     return value
 
@@ -116,7 +131,7 @@ class Options:
         COLUMNS, "VALUE", "The positive class. It also makes a multiclass column binary.", _LABELLED, ())
     class_order: Texts = _option(COLUMNS, "A,B,C", "The classes, from lowest to highest.", _LABELLED, ())
     group: str | None = _option(
-        COLUMNS, "COL", "The patient. Default: found by its name. 'none' turns it off.", _LABELLED)
+        COLUMNS, "COL", "The patient. Default: found in the sheet. 'none' turns it off.", _LABELLED)
     group_pattern: str | None = _option(
         COLUMNS, "REGEX", "Take the patient from a path, such as 'patient[0-9]+'.", _LABELLED)
     id: str | None = _option(COLUMNS, "COL", "The key by which a row joins its image or vector.", _READ)
@@ -135,6 +150,16 @@ class Options:
     no_header: bool | None = _option(
         READING, "", "The columns are column_1, column_2, ... Default for a saved model: as in training.",
         _READ, read=_switch)
+    encoding: str | None = _option(
+        READING, "NAME", "A text file's encoding, such as cp1250. Default: detected.", _READ, read=_codec)
+    delimiter: str | None = _option(
+        READING, "CHAR", "The separator of a text file: a character, tab or space. Default: detected.",
+        _READ, read=_separator)
+    decimal: Literal[".", ","] | None = _option(
+        READING, "MARK", "The decimal mark, '.' or ','. Default: detected.", _READ, read=_one_of(".", ","))
+    missing_code: Texts = _option(
+        READING, "[COL=]VALUE", "A value that means missing. Codes such as 999 are also detected, unless one "
+        "value is 'none'.", _READ, ())
     long: bool = _option(READING, "", "The sheet has one row for each finding.", _LABELLED, False, _switch)
     uncertain: Meaning | None = _option(
         READING, "NAME", "What -1 means among 1 and 0: unknown (default), positive, negative.",
@@ -235,6 +260,10 @@ class Options:
     def n_folds(self) -> int:
         """The shuffled folds, which make the model even where sites judge it."""
         return self.folds if isinstance(self.folds, int) else DEFAULTS["folds"]
+
+    @property
+    def detects_codes(self) -> bool:
+        return "none" not in self.missing_code
 
     def but(self, **changes: Any) -> Self:
         """With values that rarefit worked out, and which do not count as given."""

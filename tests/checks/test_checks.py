@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rarefit.checks import check_sample_size, check_study
+import rarefit
+from rarefit.checks import check_sample_size, check_study, find_follow_up_time
 from rarefit.checks.sample_size import patients_needed
 from rarefit.features.learning import learn_columns
 from rarefit.options import Options
@@ -50,8 +51,21 @@ def test_a_clean_sheet_raises_no_alarm(seed, ignore):
         lambda y, noise: (y * noise > 0.7).astype(int),
         lambda y, noise: np.where(y * noise > 0.5, noise, np.nan),
         lambda y, noise: np.where(y, np.nan, noise),
+        lambda y, noise: np.where(y | (noise < 0.4), 1, 0),
+        lambda y, noise: np.where(noise < np.where(y, 0.5, 0.04), None, np.resize(["no", "yes"], len(y))),
     ],
-    ids=["copy", "noisy opposite", "measurement", "level", "numbered level", "flag", "filled in", "empty"],
+    ids=[
+        "copy",
+        "noisy opposite",
+        "measurement",
+        "level",
+        "numbered level",
+        "flag",
+        "filled in",
+        "empty",
+        "0/1",
+        "blanks",
+    ],
 )
 def test_a_column_that_gives_the_outcome_away(leak):
     frame = clean_frame()
@@ -95,3 +109,58 @@ def test_rileys_criteria():
     assert patients_needed([0.174, 0.826], 1) == 221
     assert patients_needed([0.5, 0.5], 1) == 385  # 1.96² x 0.25 / 0.05²
     assert warnings(check_sample_size(checked(clean_frame()), 100)) == [("sample_size", "y")]
+
+
+@pytest.mark.parametrize("sign, way", [(1, "higher"), (-1, "lower")])
+def test_a_giveaway_says_which_way_round_it_is(sign, way):
+    frame = clean_frame().assign(late=lambda rows: sign * (rows["y"] + np.linspace(0, 0.5, len(rows))))
+    assert f"its {way} values pick out 'y'" in checked(frame).notes[-1].message
+
+
+def test_zeros_far_below_the_rest_draw_a_warning_and_zeros_in_a_count_do_not():
+    rng = np.random.default_rng(0)
+    absent = rng.random(1_000) < 0.1
+    columns = {"bmi": rng.normal(27, 4, 1_000), "crp": rng.lognormal(size=1_000)}
+    frame = clean_frame().assign(**{name: np.where(absent, 0, v.round(1)) for name, v in columns.items()})
+    frame["visits"] = rng.negative_binomial(1, 0.1, 1_000)
+    assert warnings(checked(frame).notes) == [("zeros", "bmi")]
+    assert "--missing-code 'bmi=0'" in checked(frame).notes[-1].message
+    assert warnings(checked(frame, missing_code="bmi=0").notes) == []
+    assert warnings(checked(frame, missing_code="none").notes) == []
+
+
+def test_the_audit_says_what_training_would_do_with_shared_patients():
+    frame = clean_frame().assign(patient=np.arange(1_000) // 2)
+    run = rarefit.audit(frame[:600], "y", test=frame[580:])
+    assert "10 shared patients" in (message := run.checks.set_index("check")["message"]["shared_patients"])
+    assert "Their 20 rows would leave the training set" in message
+    assert run.labels["rows"].tolist() == [600]
+    messages = rarefit.audit(frame[:600], "y", test=frame[600:]).checks["message"]
+    assert messages.str.startswith("No patient is shared").sum() == 1
+
+
+def cohort(end, seed=0, n=1_000):
+    """`end` gives each patient's end of follow-up."""
+    rng = np.random.default_rng(seed)
+    albumin = rng.normal(40, 5, n)
+    event, end = rng.exponential(8 * np.exp((albumin - 40) / 8)), end(rng, n)
+    protective = {"albumin": albumin, "school_years": (albumin - 25 + rng.normal(0, 2, n)).clip(0).round()}
+    protective["days_since_last_visit"] = rng.exponential(20 * np.exp((albumin - 40) / 5)).round()
+    return pd.DataFrame({**protective, "v9": np.minimum(event, end).round(2), "y": event <= end})
+
+
+@pytest.mark.parametrize(
+    "end, name",
+    [
+        (lambda rng, n: np.full(n, 5), "v9"),
+        (lambda rng, n: rng.exponential(9, n).clip(max=6), "v9"),
+        (lambda rng, n: rng.uniform(4, 7, n), "v9"),
+        (lambda rng, n: rng.exponential(9, n), "fu_years"),
+        (lambda rng, n: rng.uniform(0, 9, n), "time"),
+    ],
+    ids=["fixed end", "losses", "staggered entry", "named follow-up", "named time"],
+)
+def test_a_follow_up_time_is_recognised(end, name):
+    frame = cohort(end).rename(columns={"v9": name})
+    assert find_follow_up_time(checked(frame)) == name
+    assert find_follow_up_time(checked(frame, ignore=name)) is None

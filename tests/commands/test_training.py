@@ -163,9 +163,9 @@ def test_classes_come_back_unchanged(train_clinic, clinic, classes, tmp_path):
 
 
 def test_a_class_found_only_in_the_test_set_is_reported_and_counts_as_wrong(train_clinic, clinic, metric):
-    test = clinic[300:].assign(grade=lambda rows: rows["grade"].mask(rows.index >= 380, 99))
+    test = clinic[300:].assign(grade=lambda rows: rows["grade"].mask(rows.index >= 380, 45))
     run = train_clinic("grade", clinic[:300], test=test)
-    assert run.checks["message"].str.contains("99").any()
+    assert run.checks["message"].str.contains("'45'").any()
     right = run.predictions["predicted"][300:].to_numpy() == test["grade"].to_numpy()
     assert metric(run, "accuracy", "macro", "test") == pytest.approx(right.mean())
 

@@ -35,6 +35,22 @@ def study_of(values, **options):
         ([1, 0, -1], {}, [1, 0, NAN]),
         ([1, 0, -1, NAN], {"blank": "negative", "uncertain": "positive"}, [1, 0, 1, 0]),
         ([1, 0, -1, NAN], {"blank": "unknown", "uncertain": "negative"}, [1, 0, 0, NAN]),
+        (["ckd", "ckd", "notckd"], {}, [1, 1, 0]),
+        (["Demented", "Demented", "Nondemented"], {}, [1, 1, 0]),
+        (["Checked", "Checked", "Unchecked"], {}, [1, 1, 0]),
+        (["non-survivor", "non-survivor", "survivor"], {}, [1, 1, 0]),
+        (["did not survive", "did not survive", "survived"], {}, [1, 1, 0]),
+        (["unstable", "unstable", "stable"], {}, [1, 1, 0]),
+        (["tested_positive", "tested_positive", "tested_negative"], {}, [1, 1, 0]),
+        (["relapse", "relapse", "disease-free"], {}, [1, 1, 0]),
+        (["asthma", "asthma", "healthy control"], {}, [1, 1, 0]),
+        *(([1, 0, 0, code], {}, [1, 0, 0, NAN]) for code in (9, 99, -9, -99, "NASK", "NI", ".a", "inf")),
+        ([1, 2, 2, 9], {"positive": 1}, [1, 0, 0, NAN]),
+        ([1, 0, 2], {"missing_code": "y=2", "blank": "negative"}, [1, 0, NAN]),
+        (["positive", "negative", "invalid", "not done"], {}, [1, 0, NAN, NAN]),
+        (["malignant", "benign", "atypia", "Non-diagnostic"], {"positive": "malignant"}, [1, 0, 0, NAN]),
+        (["bad", "good", "indeterminate"], {"positive": "bad", "uncertain": "negative"}, [1, 0, 0]),
+        (["bad", "good", "indeterminate"], {"positive": ["bad", "indeterminate"]}, [1, 0, 1]),
         (["x", None, None], {"blank": "negative", "positive": "x"}, [1, 0, 0]),
     ],
 )
@@ -50,6 +66,8 @@ def test_binary_labels(values, options, expected):
     [
         ([1, 1, 1, 1, 2], {}, "--positive"),
         (["cat", "dog"], {}, "--positive"),
+        (["symptomatic", "symptomatic", "asymptomatic"], {}, "--positive"),
+        ([0, 1] * 10 + ["declined"] * 3, {}, "'declined' stands among.*--missing-code"),
         (["cat", "dog"], {"positive": "dogs"}, "Did you mean 'dog'"),
         ([1, NAN, NAN, NAN], {}, "25.0% with --blank negative, 100.0% with --blank unknown"),
         ([1, 0, -1, NAN, NAN], {}, "25.0% with --blank negative, 50.0% with --blank unknown"),
@@ -148,3 +166,23 @@ def test_a_class_found_only_in_the_test_set_is_numbered_last():
     study = read_study(train, Options.of("train", labels="y"), [test])
     assert study.test.targets.tolist() == [3, 1, -1]
     assert "new_class" in [note.check for note in study.notes]
+
+
+def test_positive_says_which_values_count_as_negative():
+    study = study_of(["malignant", "benign", "atypia", "inconclusive"], positive="malignant")
+    assert "Negative in the DataFrame, column 'y': 'benign', 'atypia'." in study.describe()
+    assert [note.subject for note in study.notes if note.severity == "warning"] == ["y"]
+
+
+@pytest.mark.parametrize(
+    "values, options",
+    [(range(10), {}), ([6, 7, 8, 9], {}), (["MSK", "CARD", "NI"], {}), ([0, 1, 9], {"missing_code": "none"})],
+)
+def test_classes_that_only_resemble_missing_codes_stay(values, options):
+    assert study_of(list(values) * 5, **options).scheme.names == tuple(sorted(map(str, values)))
+
+
+def test_a_code_in_a_test_sheet_is_unknown_and_a_class_of_training_stays_a_class():
+    train = pd.DataFrame({"y": list(range(10)) * 3})
+    study = read_study(train, Options.of("train", labels="y"), [pd.DataFrame({"y": [0, 1, 9, 99]})])
+    assert study.test.targets.tolist() == [0, 1, 9, -1]

@@ -1,7 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from rarefit.checks import check_study, count_labels
+from rarefit.checks import check_overlap, check_study, count_labels, find_follow_up_time
 from rarefit.features.learning import learn_columns, learn_splines
 from rarefit.notes import RarefitError
 from rarefit.options import Options
@@ -28,7 +29,10 @@ def subjects(notes, check):
         (CLINICAL + "mammography.csv", {"no_header": True}, "column_7", (11_183, 260, 11_183)),
         (NIH + "Data_Entry_2017_v2020.csv.gz", {}, "Hernia", (112_120, 227, 30_805)),
         (NIH + "images.csv", {"labels": "Finding Labels"}, "Pneumonia", (1_000, 500, 682)),
-        (NIH + "BBox_List_2017.csv.gz", {"labels": "Finding Label"}, "Mass", (984, 85, 984)),
+        (NIH + "BBox_List_2017.csv.gz", {"labels": "Finding Label"}, "Mass", (880, 85, 880)),
+        ("data/sheets/ham10000.csv.gz", {"labels": "dx"}, "mel", (10_015, 1_113, 7_470)),
+        ("data/sheets/rsna_boxes.csv.gz", {"labels": "Target"}, "Target", (26_605, 6_000, 26_605)),
+        ("data/sheets/kidney.csv", {"labels": "classification"}, "classification", (400, 250, 400)),
         ("data/multiclass/vowel.csv", {"labels": "class"}, "hId", (990, 90, 990)),
         ("data/multiclass/letter.csv", {"labels": "class", "split": "split"}, "A", (16_000, 633, 16_000)),
         ("data/multilabel/medical.csv.gz", {"labels": "Class-*"}, "Class-0-593_70", (978, 103, 978)),
@@ -95,3 +99,35 @@ def test_knots_are_those_of_rms(read, reference):
     study = read(CLINICAL + "gusto.csv", labels="day30", features=list(knots))
     for column in learn_splines(learn_columns(study.training.sheet, study.features)):
         np.testing.assert_allclose(column.knots, knots[column.name])
+
+
+TABLES = "adult cardiotocography churn covid framingham gusto mammography phoneme spam stroke support thyroid"
+
+
+@pytest.mark.parametrize("name", TABLES.split())
+def test_an_ordinary_table_draws_no_guess(read, name):
+    study = read(f"data/tables/{name}.csv.gz", labels="y", split="split")
+    assert (study.grouping, find_follow_up_time(study)) == (None, None)
+    guesses = ("missing_codes", "zeros", "leakage", "long", "identifier", "date", "codes")
+    assert [note.subject for note in study.notes if note.check in guesses] == []
+
+
+@pytest.mark.parametrize(
+    "name, options, time",
+    [
+        ("rotterdam.csv", {"labels": "recur"}, "rtime"),
+        ("rotterdam.csv", {"labels": "death"}, "dtime"),
+        ("gbsg.csv", {"labels": "status"}, "rfstime"),
+        ("sick.csv", {"labels": "Class"}, None),
+        ("hypothyroid.csv", {"labels": "Class", "positive": "primary_hypothyroid"}, None),
+        ("mi_complications.csv", {"labels": "FIBR_PREDS..P_IM_STEN"}, None),
+    ],
+)
+def test_follow_up_times(read, name, options, time):
+    assert find_follow_up_time(read(CLINICAL + name, **options)) == time
+
+
+def test_two_cohorts_that_both_count_from_one_are_different_women(shared):
+    rotterdam = pd.read_csv(shared / CLINICAL / "rotterdam.csv").rename(columns={"recur": "status"})
+    study = read_study(rotterdam, Options.of("train", labels="status"), [shared / CLINICAL / "gbsg.csv"])
+    assert check_overlap(study).used.all()

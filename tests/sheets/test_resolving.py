@@ -2,9 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rarefit.checks import check_overlap
+from rarefit.features.learning import learn_columns
 from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.sheets import read_study
+from rarefit.sheets.spelling import match
 
 N = 60
 ROW = np.arange(N)
@@ -16,7 +19,7 @@ def frame_of(**columns):
 
 
 def study_of(frame, tests=(), **options):
-    return read_study(frame, Options.of("train", labels="y", **options), tests)
+    return check_overlap(read_study(frame, Options.of("train", labels="y", **options), tests))
 
 
 @pytest.mark.parametrize(
@@ -49,6 +52,13 @@ def study_of(frame, tests=(), **options):
         ("seen", pd.date_range("2020-01-01", periods=N), "date"),
         ("seen", np.resize(["31.01.2024", "1 Feb 2024"], N), "date"),
         ("visit_date", 45_000 + ROW % 9, "date"),
+        ("lactate", ["H9.1", *(ROW[1:] / 4).astype(str)], "number"),
+        ("ph", ["not run", *(5 + ROW[1:] % 5 / 2).astype(str)], "number"),
+        ("score", np.resize(["1", "2", "3", ".a", "NASK"], N), "number"),
+        ("icd9", np.resize(["0389", "0071", "5990"], N), "category"),
+        ("dose_to_date", 4_000 + SCATTERED, "number"),
+        ("tick", np.resize([1, None], N), "category"),
+        ("stray", np.where(ROW == 7, 1, None), "empty"),
         ("same", ROW * 0 + 5, "constant"),
         ("nothing", np.resize(["?", None], N), "empty"),
     ],
@@ -152,3 +162,28 @@ def test_tied_rows_join_their_patients():
     study = study_of(frame_of(patient_id=ROW // 2)).tie(np.where(np.isin(ROW, [0, 5]), 9, -1))
     assert study.training.groups[:8].tolist() == [0, 0, 1, 1, 0, 0, 2, 2]
     assert study.training.n_patients == 30
+
+
+@pytest.mark.parametrize(
+    "name, values",
+    [("visit_date", 45_000 + ROW % 9), ("counter", ROW), ("patient_id", ROW // 2), ("sample_no", SCATTERED)],
+)
+def test_features_beats_every_guess(name, values):
+    frame = frame_of(**{name: values})
+    assert list(study_of(frame).features) == ["x"]
+    assert list(study_of(frame, features=f"x,{name}").features) == ["x", name]
+
+
+def test_a_named_feature_that_nothing_can_be_learned_from_is_not_dropped_in_silence():
+    with pytest.raises(RarefitError, match="--features: 'note'"):
+        study_of(frame_of(note=[f"text {i}" for i in ROW]), features="note")
+    assert [note.severity for note in study_of(frame_of(same=1), features="x,same").notes] == ["warning"]
+
+
+def test_every_digit_of_a_code_counts():
+    codes = ["071", "0071", "038.9", "38.9", "250.0", "250.00"]
+    study = study_of(frame_of(dx=np.resize(codes, N)))
+    assert set(learn_columns(study.training.sheet, study.features).blocks[1].levels) == set(codes)
+    assert match(["71", "38.90"], ["071", "38.9"]) == [0, 1]
+    assert match(["71"], ["071", "0071"]) == [-1]
+    assert match(["071", "0071"], ["071"]) == [0, -1]

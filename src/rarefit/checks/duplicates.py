@@ -27,9 +27,7 @@ def check_duplicates(study: Study) -> Study:
         study = _tie(study, sheet[study.id_column].categories.codes, f"the {study.id_column!r}", negligible=0)
     if not study.features or (study.id_column and holds_images(sheet[study.id_column])):
         return study
-    tests = (
-        [study.test.sheet] if study.test and all(name in study.test.sheet for name in study.features) else []
-    )
+    tests = [study.test.sheet] if study.test and all(n in study.test.sheet for n in study.features) else []
     ours, theirs = np.split(_copies([sheet, *tests], study.features), [sheet.n_rows])
     study = _tie(study, _without_visits(ours, study), "every feature", NEGLIGIBLE)
     return study.noting(_copies_in_test(tests[0], theirs, ours)) if tests else study
@@ -102,7 +100,7 @@ def _tie(study: Study, keys: np.ndarray, what: str, negligible: float) -> Study:
     targets = cases.indicators(len(study.scheme.names))
     if (conflict := (np.abs(targets[rows] - targets[twins]) > 0).any(axis=1)).any():
         finding = " with conflicting labels. Both rows of each pair were kept; check which is right"
-        finding += ", or pass --long if each row is one finding of a case" * (cases.targets.ndim == 1)
+        finding += ", or pass --long if each row is one finding of a case" if cases.targets.ndim == 1 else ""
         notes.append(_note("conflicting_labels", matters, cases, rows[conflict], twins[conflict], finding))
     return study.noting(notes).tie(keys) if matters else study.noting(notes)
 

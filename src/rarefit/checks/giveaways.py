@@ -9,15 +9,16 @@ from rarefit.checks.counts import count_patients
 from rarefit.notes import Note
 from rarefit.sheets import Study
 from rarefit.sheets.cells import Column, Kind
-from rarefit.sheets.levels import Levels
+from rarefit.sheets.spelling import Levels
 from rarefit.text import quoted
 
 NEARLY_ALL = 0.98
 TELLING_AUROC = 0.99
+TELLING_BLANKS = 0.3  # The difference between positives and negatives in the share of empty cells.
 FEWEST_PATIENTS = 5
 BY_CHANCE = 1e-9  # Small enough that a million tries of level against label raise no false alarm.
 _FEW_VALUES = 16  # Numbers that take no more values may be codes, and are searched level by level.
-_RANKED_ROWS = 5_000
+_RANKED_ROWS = 2_500
 
 _ACTION = "It was kept. If it is recorded after the outcome, or derived from it, leave it out with --ignore."
 
@@ -27,7 +28,6 @@ class _Labels:
     """The labels common enough to judge, as lists of cells: most rows are negative, and cost nothing."""
 
     names: list[str]
-    n_rows: int
     positive: tuple[np.ndarray, ...]
     unknown: tuple[np.ndarray, ...]
     classes: bool
@@ -41,19 +41,14 @@ class _Labels:
 
 def find_giveaways(study: Study) -> list[Note]:
     cases = study.training
-    if not study.features:
-        return []
     targets = cases.indicators(len(study.scheme.names))
-    judged = (
-        np.minimum(count_patients(targets == 1, cases), count_patients(targets == 0, cases))
-        >= FEWEST_PATIENTS
-    )
-    if not judged.any():
+    fewer = np.minimum(count_patients(targets == 1, cases), count_patients(targets == 0, cases))
+    if not (study.features and (judged := fewer >= FEWEST_PATIENTS).any()):
         return []
     targets = targets[:, judged]
     names = [name for name, keep in zip(study.scheme.names, judged, strict=True) if keep]
     classes = study.scheme.task == "multiclass"
-    labels = _Labels(names, len(cases), np.nonzero(targets == 1), np.nonzero(np.isnan(targets)), classes)
+    labels = _Labels(names, np.nonzero(targets == 1), np.nonzero(np.isnan(targets)), classes)
     ranking = _Ranking(targets)
     notes = []
     for name, kind in study.features.items():
@@ -68,64 +63,52 @@ class _Ranking:
 
     def __init__(self, targets: np.ndarray) -> None:
         rows = np.random.default_rng(0).permutation(len(targets))
-        first = [rows[column == 1][: _RANKED_ROWS // 25] for column in targets[rows].T]
+        first = [rows[column == 1][:200] for column in targets[rows].T]
         self.rows = np.unique(np.concatenate([rows[:_RANKED_ROWS], *first]))
         self.positive = (targets[self.rows] == 1).astype(np.float32)
         self.negative = (targets[self.rows] == 0).astype(np.float32)
 
     def auroc(self, values: np.ndarray) -> np.ndarray:
-        """Missing values count as the median. Taken in whichever direction is above one half."""
+        """Missing values count as the median."""
         sample = values[self.rows]
         missing = np.isnan(sample)
-        if missing.all():
-            return np.full(self.positive.shape[1], 0.5)
-        sample = np.where(missing, np.median(sample[~missing]), sample) if missing.any() else sample
+        if missing.any():
+            sample = np.where(missing, 0 if missing.all() else np.median(sample[~missing]), sample)
         order = np.argsort(sample)
         starts = np.flatnonzero(np.r_[True, np.diff(sample[order]) > 0])
         positive = np.add.reduceat(self.positive[order], starts)
         negative = np.add.reduceat(self.negative[order], starts)
         wins = (positive * (negative.cumsum(axis=0) - negative / 2)).sum(axis=0)
-        auroc = wins / np.maximum(positive.sum(axis=0) * negative.sum(axis=0), 1)
-        return np.maximum(auroc, 1 - auroc)
+        n_pairs = positive.sum(axis=0) * negative.sum(axis=0)
+        return np.where(n_pairs, wins / np.maximum(n_pairs, 1), 0.5)
 
 
 def _clues(column: Column, kind: Kind, labels: _Labels, ranking: _Ranking) -> Iterator[str]:
-    if kind == "category":
-        yield from _level_clues(column.categories, labels, named=True)
-        missing = column.categories.codes < 0
-    else:
-        values = column.numbers.values
-        missing = np.isnan(values)
-        if levels := _as_levels(column):
-            yield from _level_clues(levels, labels, named=False)
-        if not levels or len(levels.names) > 2:
-            yield from _ranking_clues(ranking.auroc(values), labels)
+    n_values = len(column.numbers.distinct[0]) if kind == "number" else 0
+    if n_values <= _FEW_VALUES:
+        yield from _level_clues(column.categories, labels, named=n_values <= 2)
+    if n_values > 2:
+        yield from _ranking_clues(ranking.auroc(column.numbers.values), labels)
+    missing = np.isnan(column.numbers.values) if kind == "number" else column.categories.codes < 0
     if missing.any():
-        yield from _level_clues(
-            Levels(missing.astype(np.intp), ["filled in", "empty"]), labels, named=True, quote=False
-        )
-
-
-def _as_levels(column: Column) -> Levels | None:
-    values = column.numbers.values
-    if len(np.unique(values[:200])) > _FEW_VALUES:
-        return None
-    return column.categories if len(column.categories.names) <= _FEW_VALUES else None
+        blanks = Levels(missing.astype(np.intp), ["filled in", "empty"])
+        yield from _level_clues(blanks, labels, named=True, blanks=True)
 
 
 def _ranking_clues(auroc: np.ndarray, labels: _Labels) -> Iterator[str]:
     """One class of many often stands apart on an honest measurement, so there it takes half of them."""
-    telling = np.flatnonzero(auroc >= TELLING_AUROC)
-    if len(telling) and (not labels.classes or 2 * len(telling) >= len(labels.names)):
-        names = quoted(labels.names[label] for label in telling)
-        yield f"alone, it separates {names} with AUROC {auroc[telling].min():.3f}"
+    strength = np.maximum(auroc, 1 - auroc)
+    n_telling, label = np.count_nonzero(strength >= TELLING_AUROC), strength.argmax()
+    if n_telling >= (len(labels.names) / 2 if labels.classes else 1):
+        values = "higher" if auroc[label] > 0.5 else "lower"
+        yield f"alone, its {values} values pick out {labels.names[label]!r} with AUROC {strength[label]:.3f}"
 
 
-def _level_clues(levels: Levels, labels: _Labels, named: bool, quote: bool = True) -> Iterator[str]:
+def _level_clues(levels: Levels, labels: _Labels, named: bool, blanks: bool = False) -> Iterator[str]:
     """Levels in which a label is nearly always positive, or never, beyond chance.
 
     At the ends of a numeric score that is to be expected, so a level that is not `named` must also hold
-    much of the label, or stand out from every other level.
+    much of the label, or stand out from every other level. With `blanks`, a wide gap is enough.
     """
     codes, n_levels = levels.codes + 1, len(levels.names) + 1
     positives = labels.totals(labels.positive, codes, n_levels)
@@ -144,10 +127,15 @@ def _level_clues(levels: Levels, labels: _Labels, named: bool, quote: bool = Tru
             always & ((covered >= 0.5) | abrupt),
             never & (rows >= 0.9 * (rows.sum(axis=0) - total)),
         )
+    if blanks and not labels.classes:
+        gap = positives / total - (rows - positives) / (rows.sum(axis=0) - total)
+        variance = rows.prod(axis=0) / rows.sum(axis=0) ** 2 / (total * (1 - prevalence))
+        wide = (np.abs(gap) > TELLING_BLANKS) & (rows == rows.min(axis=0))
+        always |= wide & (gap**2 > -2 * np.log(BY_CHANCE) * variance)
     for found in (always, never):
         if found.any():
             level, label = np.unravel_index(np.argmax(rows * found), found.shape)
-            state = quoted([levels.names[level]]) if quote else levels.names[level]
+            state = levels.names[level] if blanks else quoted([levels.names[level]])
             yield (
                 f"where it is {state}, {labels.names[label]!r} is positive in {positives[level, label]:,} of "
                 f"{rows[level, label]:,} rows, against {prevalence[label]:.1%} overall"

@@ -12,6 +12,7 @@ from rarefit.cli.text import printable
 from rarefit.commands.run import Run
 from rarefit.metrics.measure import Measured
 from rarefit.metrics.names import METRICS
+from rarefit.text import quoted
 
 _TITLES = {"cv": "Cross-validated results (95% intervals)", "test": "Test results (95% intervals)"}
 _HEADLINE = ("auroc", "average_precision", "observed_over_expected", "sensitivity", "ppv")
@@ -41,7 +42,18 @@ def show_results(run: Run) -> None:
         say(" ".join(f"{metric.short}: {metric.name.lower()}." for metric in shortened), "dim")
         if measured.confusion is None:
             _show_thresholds(measured.counts)
+    if run.explanation is not None:
+        _show_leading_columns(run.explanation.importance)
     say("")
+
+
+def _show_leading_columns(importance: pd.DataFrame) -> None:
+    """A leak that no check can prove is often plain to the user once the column is named."""
+    shares = importance.groupby("column", sort=False)["share"].mean().nlargest(3)
+    if importance["column"].nunique() > 1 and shares.sum() > 0:
+        leading = ", ".join(f"{quoted([column])} ({share:.0%})" for column, share in shares.items() if share)
+        say("")
+        say(f"The model rests most on {leading}. Check that each is known before the outcome.")
 
 
 def _show_labels(labels: pd.DataFrame) -> None:

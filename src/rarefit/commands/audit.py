@@ -3,7 +3,14 @@
 from functools import partial
 from typing import Any
 
-from rarefit.checks import check_sample_size, check_study, count_labels, count_missing, count_together
+from rarefit.checks import (
+    check_overlap,
+    check_sample_size,
+    check_study,
+    count_labels,
+    count_missing,
+    count_together,
+)
 from rarefit.commands.run import Run, start
 from rarefit.commands.study_design import apply_design, design_columns, rows_of
 from rarefit.features import Features
@@ -25,8 +32,9 @@ def audit(
     `checks`; they count every row that is not a test row.
     """
     options = start("audit", labels=labels, **keywords)
-    sheet = read_sheet(data, options.sheet, header=not options.no_header)
-    study = apply_design(read_study(sheet, options, options.test, design_columns(sheet, options)), options)
+    sheet = read_sheet(data, options)
+    study = read_study(sheet, options, options.test, design_columns(sheet, options))
+    study = apply_design(check_overlap(study, trains=False), options)
     for line in study.describe():
         say(line)
     progress("Checking", 0, 1)

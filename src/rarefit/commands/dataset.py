@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit import images
-from rarefit.checks import check_study
+from rarefit.checks import check_overlap, check_study
 from rarefit.commands.predict import key_column, open_vectors
 from rarefit.commands.study_design import apply_design, design_columns
 from rarefit.notes import Note, Progress, RarefitError, Say
@@ -32,7 +32,7 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     notes: list[Note] = []
     if isinstance(data, str | Path) and Path(data).is_dir():
         data, options, notes = _from_class_folders(Path(data), options)
-    sheet = read_sheet(data, options.sheet, header=not options.no_header)
+    sheet = read_sheet(data, options)
     source = open_vectors(options)
     if source is not None:
         options = options.but(**{"id": key_column(sheet, source, options.id)})
@@ -45,7 +45,7 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     reserved = [sheet.name_of(options.folds, "--folds")] if isinstance(options.folds, str) else []
     reserved += design_columns(sheet, options)
     study = read_study(sheet, options, tests=options.test, reserved=reserved, default_features=source is None)
-    study = apply_design(study, options)
+    study = apply_design(check_overlap(study), options)
     study.require_trainable(needs_features=source is None)
     return check_study(study.noting(notes)), source
 

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from rarefit.checks import count_labels
+from rarefit.checks import check_overlap, count_labels
 from rarefit.commands.predict import read_inputs, read_new_sheet
 from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.run import Run, start
@@ -130,11 +131,11 @@ def _from_columns(data: Source, pattern: str, options: Options) -> Scored:
         raise RarefitError("--scores reads the scores from the sheet. Leave out --images and --embeddings.")
     if not options.labels:
         raise RarefitError("Say which columns hold the true labels, with --labels.")
-    sheet = read_sheet(data, options.sheet, header=not options.no_header)
+    sheet = read_sheet(data, options)
     candidates = {name: pattern.replace(_PLACEHOLDER, name) for name in sheet}
     reserved = [column for name, column in candidates.items() if column != name and column in sheet]
     reserved += design_columns(sheet, options)
-    study = read_study(sheet, options, reserved=reserved, default_features=False)
+    study = check_overlap(read_study(sheet, options, reserved=reserved, default_features=False), trains=False)
     study = study.noting(design_notes(_evaluated(study), study.scheme, options))
     if study.scheme.task == "multiclass":
         study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
@@ -156,7 +157,9 @@ def _from_model(data: Source, model: Model, options: Options, progress: Progress
     """Labels and patients are read as in training. The model's thresholds stand unless a rule is given."""
     sheet = read_new_sheet(model, data, options)
     options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), model, sheet)
-    study = read_study(sheet, options, (), design_columns(sheet, options), False, model.labels)
+    options.refuse("class_order", "cannot change the classes of a saved model")
+    reserved = [*design_columns(sheet, options), *(name for name in model.columns if name in sheet)]
+    study = check_overlap(read_study(sheet, options, (), reserved, False, model.labels), trains=False)
     study = study.noting([*notes, *design_notes(_evaluated(study), study.scheme, options)])
     population = parse_prevalence(options.prevalence, model.names, model.task)
     inputs = read_inputs(model, _evaluated(study).sheet, options, progress)
@@ -194,16 +197,25 @@ def _score_columns(sheet: Sheet, pattern: str, scheme: LabelScheme) -> list[Colu
 
 
 def _with_absent_classes(scheme: LabelScheme, sheet: Sheet, pattern: str) -> LabelScheme:
-    """A class that no row has can still be predicted wrongly, so its score column must compete too."""
+    """A class that no row has can still be predicted wrongly, so its score column must compete too.
+
+    Such columns are told from unrelated ones by bringing each row's scores to a sum of 1.
+    """
     before, _, after = pattern.partition(_PLACEHOLDER)
-    taken = {*scheme.columns, *(column.name for column in _score_columns(sheet, pattern, scheme))}
-    absent = [
-        name.removeprefix(before).removesuffix(after)
-        for name in sheet
-        if name not in taken and (before or after) and name.startswith(before) and name.endswith(after)
-        if not sheet[name].numbers.words and are_probabilities(sheet[name].numbers.values)
-    ]
-    return scheme.model_copy(update={"names": (*scheme.names, *absent), "values": (*scheme.values, *absent)})
+    present = _score_columns(sheet, pattern, scheme)
+    others = {
+        name.removeprefix(before).removesuffix(after): column.numbers.values
+        for name, column in sheet.items()
+        if column not in present and name not in scheme.columns
+        if (before or after) and name.startswith(before) and name.endswith(after)
+        if not column.numbers.words and are_probabilities(column.numbers.values)
+    }
+    table = pd.DataFrame({**others, _PLACEHOLDER: 1 - sum(map(_read_scores, present))}).dropna()
+    lacking = table.pop(_PLACEHOLDER)
+    absent = table.columns[np.linalg.lstsq(table.to_numpy(float), lacking)[0] > 0.5]
+    if not (lacking - table[absent].sum(axis=1)).abs().mean() < 0.02 or not lacking.abs().max() > 1e-6:
+        return scheme
+    return scheme.but(names=(*scheme.names, *absent), values=(*scheme.values, *absent))
 
 
 def _read_scores(column: Column) -> np.ndarray:

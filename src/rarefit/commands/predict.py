@@ -108,7 +108,7 @@ def _blank_notes(model: Model, sheet: Sheet) -> list[Note]:
 def read_new_sheet(model: Model, data: Source, options: Options) -> Sheet:
     """Unless told otherwise, it has a header if the training sheet had one."""
     no_header = model.options.get("no_header") if options.no_header is None else options.no_header
-    return read_sheet(data, options.sheet, header=not no_header)
+    return read_sheet(data, options.but(no_header=no_header), wanted=model.columns)
 
 
 def read_inputs(model: Model, sheet: Sheet, options: Options, progress: Progress = silent) -> Inputs:

@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from rarefit.features.blocks import Block, Scale, Term, Values, distance, literal
 from rarefit.notes import Note, RarefitError
-from rarefit.sheets.cells import Column
-from rarefit.sheets.levels import common_levels
-from rarefit.sheets.numbers import STRAY_WORDS, Mark, Numbers
-from rarefit.sheets.spelling import match, natural_order, suggestion
+from rarefit.sheets.cells import MISSING_CODE, Column
+from rarefit.sheets.numbers import STRAY_WORDS, Mark, Numbers, is_missing_code
+from rarefit.sheets.spelling import common_levels, find, match, natural_order
 from rarefit.text import counted, quoted
 
 MISSING_LEVEL = "(missing)"
@@ -32,13 +31,15 @@ class Number(Block):
     unit: str = ""
     decimal: Mark | None = None
     has_words: bool = False
+    units: dict[str, float | None] = Field(default_factory=dict)
+    missing_codes: tuple[str, ...] = ()
+    detects_codes: bool = False
 
     @classmethod
     def fit(cls, column: Column, marks_missing: bool = True) -> Self:
         numbers = _unambiguous(column)
-        known = np.sort(numbers.values)
-        n_known = int(np.searchsorted(known, np.nan))
-        known = known[:n_known] if n_known else np.zeros(1)
+        n_known = int(numbers.distinct[1].sum())
+        known = np.repeat(*numbers.distinct) if n_known else np.zeros(1)
         median = (known[len(known) // 2] + known[(len(known) - 1) // 2]) / 2
         binary = known[0] >= 0 and known[-1] <= 1 and ((known == 0) | (known == 1)).all()
         return cls(
@@ -52,6 +53,9 @@ class Number(Block):
             unit=numbers.unit,
             decimal=numbers.decimal,
             has_words=bool(numbers.words),
+            units=dict(numbers.units),
+            missing_codes=column.missing_codes,
+            detects_codes=column.origin.detects_codes,
         )
 
     @property
@@ -69,10 +73,21 @@ class Number(Block):
     def width(self) -> int:
         return 1 + self.marks_missing
 
+    @property
+    def _binary(self) -> bool:
+        return (self.low, self.high, self.scale) == (0, 1, 1)
+
     def read(self, column: Column) -> tuple[np.ndarray, list[Note]]:
         """The column's values in the sheet's units, NaN where missing."""
+        column = column.without(self.missing_codes)
+        if len(self.units) > 1 and column.numbers.units != self.units:
+            column = replace(column, units=self.units)
+        if column.numbers.decimal is None and column.is_text:
+            column = self._with_decimal_mark(column)
+        column, notes = column.taking_as_missing(self._new_codes(column))
         numbers = self._numbers(column)
-        return numbers.values, self._substitutes(column, numbers) + self._surprises(column, numbers.values)
+        notes += self._substitutes(column, numbers) + self._surprises(column, numbers.values)
+        return numbers.values, notes
 
     def encode(self, values: Values) -> np.ndarray:
         missing = np.isnan(values[self.name])
@@ -87,9 +102,19 @@ class Number(Block):
         unit = f"  # in {literal(self.unit)}" if self.unit else ""
         return [f"{literal(self.name)}: missing counts as {self.median:.15g}{unit}"]
 
+    def _new_codes(self, column: Column) -> list[str]:
+        """Codes that training never met. Its range shows that 999 is one, even in a single row."""
+        if not (self.detects_codes and column.origin.detects_codes):
+            return []
+        values = column.numbers.values
+        outside, counts = np.unique(values[(values < self.low) | (values > self.high)], return_counts=True)
+        return [*filter(MISSING_CODE.fullmatch, column.numbers.words)] + [
+            f"{value:.15g}"
+            for value, count in zip(outside.tolist(), counts, strict=True)
+            if abs(value) > 9 and is_missing_code(value, self.low, self.median, self.high, count > 2)
+        ]
+
     def _numbers(self, column: Column) -> Numbers:
-        if column.numbers.decimal is None and column.is_text:
-            column = self._with_decimal_mark(column)
         numbers = _unambiguous(column)
         if numbers.words and (self.low, self.high) == (0, 1):
             answers = match(column.categories.names, ["0", "1"])
@@ -103,29 +128,31 @@ class Number(Block):
             )
         if numbers.unit not in ("", self.unit) and self.unit:
             raise RarefitError(
-                f"{column.origin.source}, column {self.name!r}: the values are in {numbers.unit!r}, but the "
+                f"{column.where}: the values are in {numbers.unit!r}, but the "
                 f"model was trained on {self.unit!r}. Convert them."
             )
+        if self._binary and len(column) >= 10 and numbers.distinct[0].tolist() == [1, 2]:
+            raise RarefitError(f"{column.where} holds 1 and 2, but training had 0 and 1. Recode it.")
         return numbers
 
     def _with_decimal_mark(self, column: Column) -> Column:
         """A file that does not show its mark has that of training, unless only the other fits the range."""
         marks: list[Mark] = [",", "."] if self.decimal == "," else [".", ","]
         for mark in marks:
-            marked = replace(column, origin=replace(column.origin, decimal=mark))
+            marked = replace(column, origin=replace(column.origin, decimal=mark, witnesses=2))
             if not self._far(marked.numbers.values).any():
                 return marked
         return column
 
     def _far(self, values: np.ndarray) -> np.ndarray:
-        reach = max((self.high - self.low) / 2, 3 * self.scale)
+        reach = max((self.high - self.low) / 2, 0 if self._binary else 3 * self.scale)
         return (values < self.low - reach) | (values > self.high + reach)
 
     def _substitutes(self, column: Column, numbers: Numbers) -> list[Note]:
         notes = []
         if numbers.words:
             cells = counted(sum(numbers.words.values()), "cell")
-            summary = f"{self.name!r} holds numbers; {cells} without one were read as missing"
+            summary = f"{self.name!r} holds numbers, so {cells} without one counted as missing"
             message = f"{summary}: {quoted(numbers.words)} ({column.place(next(iter(numbers.words)))})."
             notes.append(Note("warning", "not_a_number", self.name, message, f"{summary}."))
         if numbers.censored:
@@ -136,13 +163,36 @@ class Number(Block):
                 f"and {above:,} above one (>x, read as x)."
             )
             notes.append(Note("note", "censored", self.name, message))
+        if others := [unit or "no unit" for unit, factor in list(numbers.units.items())[1:] if factor]:
+            message = f"In {self.name!r}, cells with {quoted(others)} were read on the scale of the rest."
+            converted = any(factor not in (1, None) for factor in numbers.units.values())
+            notes.append(Note("warning" if converted else "note", "unit", self.name, message))
         if numbers.unit:
             message = f"{self.name!r} was read as numbers in {numbers.unit!r}."
             notes.append(Note("note" if self.unit else "warning", "unit", self.name, message))
         return notes
 
+    def _typical_if_shifted(self, values: np.ndarray) -> str | None:
+        """The median, if the column as a whole lies where training's did not."""
+        sample = np.sort(values[:: len(values) // 1000 + 1])
+        if (n_known := int(sample.searchsorted(np.nan))) < 3:
+            return None
+        n_inside = sample.searchsorted(self.high, "right") - sample.searchsorted(self.low)
+        median = sample[n_known // 2]
+        # Another unit can stay within a skewed column's range, but it multiplies the median.
+        scaled = min(median, self.median, self.low + 1e-9) > 0 and not 1 / 6 < median / self.median < 6
+        shifted = not n_inside or (n_known >= 20 and (n_inside < 0.6 * n_known or scaled))
+        return f"{median:.6g}" if shifted else None
+
     def _surprises(self, column: Column, values: np.ndarray) -> list[Note]:
         notes, far = [], np.flatnonzero(self._far(values))
+        if typical := self._typical_if_shifted(values):
+            message = (
+                f"{column.where} seems to be in another unit or coding: its median is {typical}, and in "
+                f"training it was {self.median:.6g}, in a range of {self.low:.6g} to {self.high:.6g}. If so, "
+                "the risks are wrong: convert the column."
+            )
+            notes.append(Note("warning", "other_units", self.name, message))
         if len(far):
             summary = (
                 f"{self.name!r} has {counted(len(far), 'value')} far outside the training range, "
@@ -168,6 +218,7 @@ class Category(Block):
     indicated: tuple[str, ...]
     reference: str
     fallback: str
+    missing_codes: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _names_are_levels(self) -> Self:
@@ -196,7 +247,11 @@ class Category(Block):
         n_marked = found.n_missing if marks_missing or not found.names else 0
         special = [name for name, n in ((OTHER_LEVEL, n_pooled), (MISSING_LEVEL, n_marked)) if n]
         levels = list(dict.fromkeys(levels + special))
-        reference = levels[0] if reference is None else _named_level(reference, levels, column.name)
+        lacks = f"--reference: {column.name!r} has no level"
+        # Against a level that one odd cell made, no odds ratio could be estimated.
+        lone = {name for name, count in zip(found.names, found.counts, strict=True) if count == 1}
+        usual = min(levels, key=lone.__contains__)
+        reference = usual if reference is None else find([reference], levels, lacks)[0]
         fitted = cls(
             name=column.name,
             levels=tuple(levels),
@@ -205,6 +260,7 @@ class Category(Block):
             ),
             reference=reference,
             fallback=OTHER_LEVEL if n_pooled else found.names[kept[0]] if found.names else MISSING_LEVEL,
+            missing_codes=column.missing_codes,
         )
         return fitted, notes
 
@@ -227,7 +283,7 @@ class Category(Block):
 
     def read(self, column: Column) -> tuple[np.ndarray, list[Note]]:
         """Each row's position among `levels`."""
-        found = column.categories
+        found = column.without(self.missing_codes).categories
         known = [level for level in self.levels if level != MISSING_LEVEL]
         levels = [known[i] if i >= 0 else None for i in match(found.names, known)]
         unseen = {
@@ -260,20 +316,16 @@ class Category(Block):
             f"In {counted(int(sum(unseen.values())), 'row')} of {column.origin.source}, {self.name!r} has a "
             f"level that the model has not learned. It was read as {self.fallback!r}, {rule} in training"
         )
-        return [Note("warning", "new_level", self.name, f"{summary}: {quoted(unseen)}.", f"{summary}.")]
+        # Rare levels were pooled in training, so a few more of them are to be expected.
+        expected = self.fallback == OTHER_LEVEL and sum(unseen.values()) < len(column) / 20
+        message = f"{summary}: {quoted(unseen)}."
+        return [Note("note" if expected else "warning", "new_level", self.name, message, f"{summary}.")]
 
 
 def _unambiguous(column: Column) -> Numbers:
     if cell := column.numbers.ambiguous:
         raise RarefitError(
-            f"{column.place(cell)}: the comma in {cell!r} may mark decimals or thousands, and no other cell "
-            "shows which. Save the column with decimal points and no thousands separators."
+            f"{column.place(cell)}: the separator in {cell!r} may mark decimals or thousands, and the file "
+            "does not show which. Give the decimal mark with --decimal '.' or --decimal ','."
         )
     return column.numbers
-
-
-def _named_level(name: str, levels: list[str], column: str) -> str:
-    (position,) = match([name], levels)
-    if position < 0:
-        raise RarefitError(f"--reference: {column!r} has no level {name!r}. {suggestion(name, levels)}")
-    return levels[position]

@@ -1,8 +1,10 @@
 """One column of a sheet, read on demand as text, categories or numbers."""
 
+import re
 import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,14 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefit.sheets.levels import Levels
-from rarefit.sheets.numbers import LARGEST, Mark, Numbers, parse_numbers
-from rarefit.sheets.spelling import MISSING
+from rarefit.notes import Note
+from rarefit.sheets.numbers import LARGEST, Mark, Numbers, Units, is_number, missing_codes, parse_numbers
+from rarefit.sheets.spelling import MISSING, NO, YES, Levels, fold, natural_order
+from rarefit.text import counted, quoted
 
 Kind = Literal["number", "category"]
 
 _HEAD = 100
 _PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
+_UNTIDY = ("||", "| ", " |", "|'", '|"')
+# The missing values of Stata, SAS and REDCap. Those of the second kind also abbreviate real answers.
+MISSING_CODE = re.compile(r"\.[a-zA-Z_]|NASK|ASKU|NAVU|[PN]INF|-?inf")
+_MAYBE_CODE = {"UNK", "NI", "INV", "NAV", "MSK", "NP", "QS", "QI", "TRC", "UNC", "DER", "OTH"}
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,9 @@ class Origin:
     source: str
     rows: np.ndarray
     decimal: Mark | None = None
+    witnesses: float = 2  # The number of columns that show the decimal mark; infinite if it was given.
+    detects_codes: bool = True  # Whether values such as 999 may be taken for missing.
     typed: bool = False  # The source tells text from numbers, so the text "1" is not the number 1.
-
-    def take(self, rows: np.ndarray) -> "Origin":
-        return Origin(self.source, self.rows[rows], self.decimal, self.typed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,26 +48,37 @@ class Column:
     origin: Origin
     categorical: bool = False  # The source says so, and may give the `order` of the categories.
     order: tuple[str, ...] = ()
+    value_labels: Mapping[str, str] = field(default_factory=dict)  # The text that stands for a number.
+    missing_codes: tuple[str, ...] = ()
+    units: Units = field(default_factory=dict)  # As in training.
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def take(self, rows: np.ndarray) -> "Column":
-        return replace(self, cells=self.cells.take(rows), origin=self.origin.take(rows))
+        origin = replace(self.origin, rows=self.origin.rows[rows])
+        return replace(self, cells=self.cells.take(rows), origin=origin)
+
+    def without(self, codes: Iterable[str]) -> "Column":
+        """The column in which these values are missing too."""
+        every = tuple(dict.fromkeys((*self.missing_codes, *codes)))
+        return self if every == self.missing_codes else replace(self, missing_codes=every)
 
     @cached_property
-    def head(self) -> "Column":
-        """The first filled cells: enough to tell what a column is not, without reading all of it."""
-        if len(self) <= _HEAD:
-            return self
-        return self.take(
-            np.flatnonzero(self.cells.is_valid())[:_HEAD] if self.cells.null_count else np.arange(_HEAD)
-        )
+    def sample(self) -> list[str]:
+        """The first filled cells of text: enough to tell what a column is not, without reading all of it."""
+        first = self.cells[:_HEAD] if self._starts_plainly else self.cells
+        cells = first.drop_null()[:_HEAD].to_numpy(False).tolist() if self.is_text else []
+        return [cell for cell in map(str.strip, cells) if cell and cell.lower() not in MISSING]
 
     def row_of(self, text: str) -> int:
         """The position of the first cell that holds `text`; that of the first empty cell for other text."""
         code = self.text.names.index(text) if text in self.text.names else -1
         return int(np.argmax(self.text.codes == code))
+
+    @property
+    def where(self) -> str:
+        return f"{self.origin.source}, column {self.name!r}"
 
     def place(self, text: str) -> str:
         """The file, row and column of the first cell that holds `text`, to begin a message."""
@@ -72,24 +89,70 @@ class Column:
         return pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
 
     @cached_property
+    def is_numeric(self) -> bool:
+        """Whether most of the first distinct cells are numbers."""
+        if self._starts_plainly:
+            return True
+        first = [_tidy(cell) for cell in list(dict.fromkeys(self.sample))[:12]]
+        return 2 * sum(map(is_number, first)) > len(first)
+
+    @cached_property
     def text(self) -> Levels:
         """The cells as written, less the spaces and quotes around them."""
         encoded = self.cells.dictionary_encode()
         written = encoded.dictionary if self.is_text else _as_text(encoded.dictionary)
         levels = Levels(encoded.indices.fill_null(-1).to_numpy(), written.to_numpy(False).tolist())
-        return levels.renamed([_tidy(name) or None for name in levels.names])
+        joined = f"|{'|'.join(levels.names)}|"  # Most columns need no tidying, and this shows it quickly.
+        tidy = joined.isascii() and joined.isprintable() and not any(map(joined.__contains__, _UNTIDY))
+        if tidy and not self.value_labels:
+            return levels
+        return levels.renamed([_tidy(self.value_labels.get(name, name)) or None for name in levels.names])
 
     @cached_property
     def categories(self) -> Levels:
-        """The text, in which `?`, `NA` and their kin are missing too."""
-        return self.text.renamed([None if name.lower() in MISSING else name for name in self.text.names])
+        """The text, in which `?`, `NA`, their kin and the column's `missing_codes` are missing too."""
+        names = self.text.names
+        codes = {fold(self.value_labels.get(fold(code), code)) for code in self.missing_codes}
+        gaps = {name for name in names if name.lower() in MISSING or (codes and fold(name) in codes)}
+        return self.text.renamed([None if name in gaps else name for name in names] if gaps else names)
 
     @cached_property
     def numbers(self) -> Numbers:
-        values = self._plain_numbers()
-        if values is None:
-            return parse_numbers(self.text, self.origin.decimal)
-        return Numbers(values, decimal=self.origin.decimal)
+        plain = self._starts_plainly and self.units.get("", 1) == 1
+        if (values := self._cast(self.cells) if plain else None) is None:
+            numbers = parse_numbers(self.categories, self.origin.decimal, self.origin.witnesses, self.units)
+        else:
+            numbers = Numbers(values, decimal=self.origin.decimal)
+        if not self.missing_codes:
+            return numbers
+        coded = np.isin(numbers.values, [natural_order(code)[0] for code in self.missing_codes])
+        return replace(numbers, values=np.where(coded, np.nan, numbers.values))
+
+    def find_missing_codes(self) -> list[str]:
+        """The values that stand for a missing one: 999 far from the other numbers, `.a`, `NASK`."""
+        if not self.origin.detects_codes:
+            return []
+        names = set() if self.is_numeric and not self.numbers.words else set(self.categories.names[:1000])
+        found = set(filter(MISSING_CODE.fullmatch, names))
+        real = (name for name in names - _MAYBE_CODE - found if fold(name) not in YES | NO)
+        if names - _MAYBE_CODE and (found or all(map(is_number, real))):
+            found |= names & _MAYBE_CODE
+        numeric = (self.is_numeric or found) and not self.categorical
+        return sorted(found) + [f"{code:.15g}" for code in (missing_codes(self.numbers) if numeric else [])]
+
+    def taking_as_missing(self, codes: Sequence[str]) -> tuple["Column", list[Note]]:
+        """For codes that were detected, and so draw a warning."""
+        if not codes:
+            return self, []
+        column = self.without(codes)
+        cells = counted(column.categories.n_missing - self.categories.n_missing, "cell")
+        message = f"{self.where}: {quoted(codes)} in {cells} was read as a code for a missing value."
+        remedy = "If it is a real value, pass --missing-code none."
+        return column, [Note("warning", "missing_codes", self.name, f"{message} {remedy}")]
+
+    def texts_in(self, rows: np.ndarray) -> list[str]:
+        """The distinct texts in the rows marked in a mask."""
+        return [self.text.names[code] for code in np.unique(self.text.codes[rows]) if code >= 0]
 
     def strings(self) -> np.ndarray:
         """Each row's text, "" where the cell is empty."""
@@ -101,12 +164,18 @@ class Column:
             return np.array(self.cells.to_pylist(), object)  # As floats, long ids would lose digits.
         return self.strings() if self.is_text else self.cells.to_numpy(zero_copy_only=False)
 
-    def _plain_numbers(self) -> np.ndarray | None:
+    @cached_property
+    def _starts_plainly(self) -> bool:
+        """A cast that fails is slow, so the first cells are tried first."""
+        first = self.cells[:_HEAD]
+        return not self.is_text or (first.null_count < len(first) and self._cast(first) is not None)
+
+    def _cast(self, cells: pa.Array) -> np.ndarray | None:
+        """The cells' values, if each is a plain number with the file's decimal mark."""
         if self.is_text and self.origin.decimal == ",":
-            return None
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         with suppress(pa.ArrowInvalid):
-            self.cells[:_HEAD].cast(pa.float64(), safe=False)  # A cast that fails is slow, so fail early.
-            values = self.cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             return None if (np.abs(values) > LARGEST).any() else values
         return None
 

@@ -1,89 +1,233 @@
-"""Which patient each row belongs to."""
+"""Which patient each row belongs to, and whether two rows with one id are one person."""
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from rarefit.notes import RarefitError
 from rarefit.options import Options
-from rarefit.sheets.levels import Levels
-from rarefit.sheets.roles import PATIENT_IN_PATH, find_patient_column, holds_patient_paths
+from rarefit.sheets.cells import Column
+from rarefit.sheets.roles import holds_dates, holds_images, holds_patients, is_named, is_named_id
 from rarefit.sheets.sheet import Sheet
+from rarefit.sheets.spelling import Levels, fold
 from rarefit.text import quoted
+
+PATIENT_IN_PATH = re.compile(r"(?:^|[/\\])((?:patient|subject|sub)[-_]?\d+)", re.IGNORECASE)
+
+_TRAITS = {"sex": r"sex[eo]?|gender|male|female|geschlecht|性别", "age": r"age|âge|alter|edad|年龄"}
+_COMPARED_GROUPS = 300
+_LONGEST_FOLLOW_UP = 15  # Years.
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """The patient is the cell of `column`, or the part of it that `pattern` finds."""
+    """The patient is the cell of `column`, or the part of it that `pattern` finds, within each `centre`."""
 
     column: str
     pattern: re.Pattern[str] | None = None
+    centre: str | None = None
+    from_data: bool = False
 
     def read(self, sheet: Sheet) -> Levels:
-        column = sheet[self.column]
+        column = sheet[self.column]  # Whatever --missing-code says, patient 999 is a patient.
+        ids = (replace(column, missing_codes=()) if column.missing_codes else column).categories
+        if self.centre is not None and self.centre in sheet:
+            both = pd.Series(sheet[self.centre].strings() + "/" + column.strings()).mask(ids.codes < 0)
+            return sheet.adding(self.column, both)[self.column].categories
         if self.pattern is None:
-            return column.categories
-        paths = column.categories
-        found = [self.pattern.search(path) for path in paths.names]
+            return ids
+        found = [self.pattern.search(path) for path in ids.names]
         if None in found:
-            path = paths.names[found.index(None)]
+            path = ids.names[found.index(None)]
             raise RarefitError(
                 f"{column.place(path)}: the pattern {self.pattern.pattern!r} finds no patient in "
                 f"{quoted([path])}. Correct the cell or --group-pattern."
             )
-        return paths.renamed([match[min(1, self.pattern.groups)] or None for match in found if match])
+        return ids.renamed([part[min(1, self.pattern.groups)] or None for part in found if part])
 
 
-def find_grouping(sheets: Sequence[Sheet], options: Options, taken: Collection[str]) -> Grouping | None:
+def find_grouping(
+    sheets: Sequence[Sheet], options: Options, labels: Sequence[str], no_ids: Collection[str]
+) -> Grouping | None:
+    """By the options; by a name or a path that says patient; or else by the data, but for `no_ids`."""
     sheet = sheets[0]
-    if options.group is not None and options.group.lower() == "none":
+    if (options.group or "").lower() == "none":
         return None
-    named = None if options.group is None else sheet.name_of(options.group, "--group")
     if options.group_pattern is not None:
-        pattern = _compile(options.group_pattern)
-        return Grouping(named or _column_matching(sheet, pattern, options.id), pattern)
-    if column := named or find_patient_column(sheets, taken):
-        return Grouping(column)
-    paths = next((name for name in sheet if name not in taken and holds_patient_paths(sheet[name])), None)
-    return Grouping(paths, PATIENT_IN_PATH) if paths else None
+        return _by_pattern(sheet, options.group_pattern, options)
+    if options.group:
+        return Grouping(sheet.name_of(options.group))
+    free = [column for name, column in sheet.items() if name not in labels]
+    patients = list(filter(holds_patients, free))
+    tested = [c for c in patients if len(sheets) > 1 and c.name in sheets[-1]]  # Once in each is a repeat.
+    if found := [column for column in patients if column.categories.counts.max() > 1] or tested:
+        return Grouping(found[0].name, centre=_centre(sheet, found[0]))
+    for column in free:
+        if not column.is_numeric and column.sample and all(map(PATIENT_IN_PATH.search, column.sample)):
+            return Grouping(column.name, PATIENT_IN_PATH)
+    free = [column for column in free if column.name not in no_ids]
+    named = [] if patients else list(filter(_repeats_under_an_id_name, free))
+    best = _find_id(sheet, free, labels, named)
+    return Grouping(best.name, centre=_centre(sheet, best), from_data=best not in named) if best else None
 
 
-def comparable(sets: Sequence[Levels]) -> list[np.ndarray]:
-    """Each set's ids as integers that are equal across sets where the ids are; -1 where there is none.
+def _by_pattern(sheet: Sheet, text: str, options: Options) -> Grouping:
+    try:
+        pattern = re.compile(text)
+    except re.error as error:
+        raise RarefitError(f"--group-pattern {text!r} is not a regular expression: {error}.") from error
+    for column in (sheet[name] for name in (options.group, options.id, *sheet) if name):
+        if options.group or (not column.is_numeric and any(map(pattern.search, column.sample))):
+            return Grouping(column.name, pattern)
+    raise RarefitError(f"--group-pattern {text!r} matches no text in {sheet.source}. Correct it.")
 
-    Programs differ in how they save an id: `13`, `13.0`, `00013`. Those are one id, unless some set
-    itself holds two that differ only so.
+
+def _repeats_under_an_id_name(column: Column) -> bool:
+    """A plain `id` that repeats; or a `lesion_id` whose groups are too small to be a category's levels."""
+    if not is_named(column, r"(.+ |case|record|study)?id") or len(counts := column.categories.counts) < 20:
+        return False
+    small = 1.05 < counts.mean() < 5 and counts.max() < counts.sum() / 10 and not holds_images(column)
+    return counts.max() > 1 and (small or is_named(column, r"((case|record|study) ?)?id"))
+
+
+def _find_id(sheet: Sheet, free: list[Column], labels: Sequence[str], named: list[Column]) -> Column | None:
+    """The column of many small groups whose rows resemble each other. Those in `named` need no evidence."""
+    traits = [column.name for column in _trait_columns(sheet).values()]
+    scores = dict.fromkeys(named, 0.0)
+    for column in dict.fromkeys([*free[:100], *free[-100:]]):
+        if (rows := _compared_rows(column)) is None:
+            continue
+        (distinct, counts), coded = _groups(column), _looks_coded(column)
+        small = counts.mean() < 10
+        one_outcome = small and min(_resemblance(sheet, labels[:10], rows)[0].values(), default=0) > 0.8
+        if not coded and (counts.mean() < 1.3 or ((distinct % 1).any() and not one_outcome)):
+            continue
+        others = {*labels[:10], *traits, *sheet.names[:: len(sheet) // 40 + 1]} - {column.name}
+        alike, gradual = _resemblance(sheet, sorted(others), rows)
+        n_alike = sum(score > 0.3 for score in alike.values())
+        one_person = len(traits) == 2 and all(alike.get(name, 0) > 0.8 for name in traits)
+        if coded:
+            in_runs = small and n_alike > 0 and (rows[1] - rows[0] < counts.max()).all()
+            is_id = n_alike >= max(2, len(alike) / 3) or one_outcome or one_person or in_runs
+        else:  # It may be a measurement, whose neighbouring values resemble each other too.
+            most = n_alike >= max(3, len(alike) / 2)
+            is_id = (most and one_outcome) or ((most or one_person) and not gradual)
+        if is_id:
+            scores[column] = sum(alike.values())
+    # A baseline weight repeats as its patient's id does. Of a lesion and its patient, the patient is safer.
+    if ids := [c for c in scores if _looks_coded(c) and scores[c] >= 0.7 * max(scores.values())] or named:
+        return min(ids, key=lambda column: len(_groups(column)[1]))
+    whole = [column for column in scores if len(scores) == 1 or not (_groups(column)[0] % 1).any()]
+    return max(whole, key=scores.__getitem__, default=None)
+
+
+def _looks_coded(column: Column) -> bool:
+    """Text, a name such as `id`, a count from 1 or 101, or whole numbers that are all long."""
+    values = _groups(column)[0]
+    counted = values[0] % 100 <= 1 and values[-1] - values[0] < 1.2 * len(values)
+    return is_named_id(column) or ((counted or values[-1] < 10 * values[0] >= 1e5) and not (values % 1).any())
+
+
+def _values(column: Column) -> np.ndarray:
+    return column.numbers.values if column.is_numeric else column.categories.codes
+
+
+def _groups(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct `_values` in rising order, and their numbers of rows."""
+    if column.is_numeric:
+        return column.numbers.distinct
+    return np.arange(len(column.categories.names)), column.categories.counts
+
+
+def _compared_rows(column: Column) -> np.ndarray | None:
+    """If there are many small groups, (4, groups): two rows of each, one of the next, and one at random."""
+    distinct, counts = _groups(column)
+    repeated = np.flatnonzero(counts[:-1] > 1)
+    if len(counts) < 15 or len(repeated) < max(8, len(counts) / 50) or 2 * counts.sum() < len(column):
+        return None
+    large = counts.max() > counts.sum() / 8 or counts.mean() > max(20, len(counts))
+    if large or holds_dates(column) or holds_images(column):
+        return None
+    repeated = repeated[max(0, len(repeated) - _COMPARED_GROUPS) // 2 :][:_COMPARED_GROUPS]
+    values, group = _values(column), repeated - repeated[0]
+    rows = np.flatnonzero((values >= distinct[repeated[0]]) & (values <= distinct[repeated[-1] + 1]))
+    rows, ends = rows[np.argsort(values[rows], kind="stable")], np.cumsum(counts[repeated[0] :])
+    near = rows[[ends[group] - counts[repeated], ends[group] - 1, ends[group + 1] - 1]]
+    return np.vstack([near, np.random.default_rng(0).integers(len(column), size=len(group))])
+
+
+def _resemblance(sheet: Sheet, names: Sequence[str], rows: np.ndarray) -> tuple[dict[str, float], bool]:
+    """For each column, from 0 to 1, how much more often a row is nearer to its own group than to the next.
+
+    A column is left out if it hardly varies, or if neighbouring groups are alike in it too, as places
+    of nearly one latitude are. The second result says whether the latter is so of any column.
     """
-    written = [pd.Series(levels.names, dtype="str") for levels in sets]
-    loose = [names.str.lower().str.replace(r"^0*(\d+)(\.0+)?$", r"\1", regex=True) for names in written]
-    codes, _ = pd.factorize(pd.concat(loose if all(names.is_unique for names in loose) else written))
-    parts = np.split(codes, np.cumsum([len(levels.names) for levels in sets])[:-1])
-    return [levels.spread(part, -1) for levels, part in zip(sets, parts, strict=True)]
+    values = np.array([_values(sheet[name])[rows] for name in names], float)
+    farthest = np.array([np.inf if sheet[name].is_numeric else 1 for name in names])[:, None, None]
+    distances = np.minimum(np.abs(values[:, 1:] - values[:, :1]), farthest)
+    order = np.nan_to_num(np.sign(np.diff(distances, axis=1)))
+    n_unequal = np.maximum(np.abs(order).sum(axis=2), 1)
+    gamma = order.sum(axis=2) / n_unequal  # Goodman and Kruskal's, with a standard error of 1 / sqrt(n).
+    within, neighbours = np.where(gamma >= 3 / np.sqrt(n_unequal), gamma, 0).T
+    tells = np.flatnonzero((n_unequal[:, 0] >= 9) & (neighbours <= 0.5)).tolist()
+    return {names[j]: within[j] for j in tells}, (neighbours > 0.25).any()
+
+
+def _trait_columns(sheet: Sheet) -> dict[str, Column]:
+    columns = list(sheet.values())[::-1]
+    return {key: c for key, name in _TRAITS.items() for c in columns if is_named(c, f"(.+ )?({name})( .+)?")}
+
+
+def traits_of(sheet: Sheet) -> pd.DataFrame:
+    """Each row's sex and age, as far as the sheet gives them."""
+    traits = pd.DataFrame({"sex": None, "age": np.nan}, range(sheet.n_rows))
+    for key, column in _trait_columns(sheet).items():
+        sexes = column.categories.spread([fold(name)[:1] for name in column.categories.names], None, object)
+        traits[key] = column.numbers.values if key == "age" else sexes
+    return traits
+
+
+def are_strangers(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """Whether most pairs of `traits_of` are of two people, and no trait agrees beyond chance."""
+    sexes = [pd.factorize(one["sex"])[0] for one in (first, second)]
+    correlations = pd.DataFrame(np.c_[*sexes, first["age"], second["age"]]).corr("spearman").abs()
+    related = correlations[0][1] > 0.4 or correlations[2][3] > 0.4
+    return len(first) >= 10 and _share_unlike(first, second) > 0.5 and not related
+
+
+def _share_unlike(first: pd.DataFrame, second: pd.DataFrame) -> float:
+    """The share of pairs that differ in sex, if both write it the same way, or in age beyond ageing."""
+    one, other = first["sex"].to_numpy(), second["sex"].to_numpy()
+    sex = pd.notna(one) & pd.notna(other) & (one != other) & np.isin(one, pd.unique(other))
+    aged = second["age"].to_numpy() - first["age"].to_numpy()
+    aged *= 1 if (aged > 0).sum() >= (aged < 0).sum() else -1
+    return (sex | (aged < -1) | (aged > _LONGEST_FOLLOW_UP)).sum() / max(1, len(first))
+
+
+def _centre(sheet: Sheet, column: Column) -> str | None:
+    """The column at whose every value the ids start again, if sex and age show that they do."""
+    sheet = sheet.take((column.categories.codes >= 0) & (column.categories.codes < _COMPARED_GROUPS))
+    ids, traits = sheet[column.name].categories.codes.astype(np.int64), traits_of(sheet)
+
+    def pairs(keys: np.ndarray, rows: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
+        rows = rows[np.argsort(keys[rows], kind="stable")]
+        same = np.flatnonzero(np.diff(keys[rows]) == 0)
+        return traits.iloc[rows[same]], traits.iloc[rows[same + 1]]
+
+    every, own = np.arange(len(ids)), _trait_columns(sheet).values()
+    if _share_unlike(*pairs(ids, every)) < 0.05:
+        return None
+    for other in sorted((c for c in sheet.values() if c not in own), key=lambda c: len(c.text.names))[:50]:
+        both = ids * (len(other.text.names) + 1) + other.text.codes
+        few = len(other.text.names) <= len(other) / 5 and _share_unlike(*pairs(both, every)) < 0.05
+        if few and are_strangers(*pairs(ids, np.unique(both, return_index=True)[1])):
+            return other.name
+    return None
 
 
 def group_codes(ids: np.ndarray) -> np.ndarray:
     """Groups numbered from 0. A row without an id (-1) is a patient of its own."""
     return pd.factorize(np.where(ids < 0, -1 - np.arange(len(ids)), ids))[0]
-
-
-def _compile(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise RarefitError(
-            f"--group-pattern {pattern!r} is not a regular expression: {error}. An example: 'patient(\\d+)'."
-        ) from error
-
-
-def _column_matching(sheet: Sheet, pattern: re.Pattern[str], id_column: str | None) -> str:
-    for name in [sheet.name_of(id_column, "--id"), *sheet] if id_column else sheet:
-        head = sheet[name].head
-        if np.isnan(head.numbers.values).all() and any(map(pattern.search, head.categories.names)):
-            return name
-    raise RarefitError(
-        f"--group-pattern {pattern.pattern!r} matches no column of text in {sheet.source}. "
-        "Correct it, or name the column with --group."
-    )

@@ -7,17 +7,14 @@ import numpy as np
 
 from rarefit.notes import Note, RarefitError
 from rarefit.options import Options
-from rarefit.sheets.answers import holds_answers
-from rarefit.sheets.features import choose_features
-from rarefit.sheets.findings import find_case_column, gather_findings, list_separator, looks_long
-from rarefit.sheets.labels import LabelScheme
-from rarefit.sheets.layouts import adapt_scheme, learn_scheme
-from rarefit.sheets.overlap import shared_rows
+from rarefit.sheets.answers import holds_answers, list_separator, marks_uncertainty
+from rarefit.sheets.gathering import find_cases, gather
+from rarefit.sheets.kinds import choose_kind, left_out, other_role, without_missing_codes
+from rarefit.sheets.labels import LabelScheme, adapt_scheme, class_order, learn_scheme
 from rarefit.sheets.patients import Grouping, find_grouping, group_codes
 from rarefit.sheets.reading import Source, read_sheet
-from rarefit.sheets.roles import find_id_column, holds_images, holds_patients, names_rows
-from rarefit.sheets.sheet import Sheet
-from rarefit.sheets.splits import held_out_rows, stack
+from rarefit.sheets.roles import find_id_column, held_out_rows, holds_images, names_rows
+from rarefit.sheets.sheet import Sheet, stack
 from rarefit.sheets.study import Cases, Study
 from rarefit.text import counted, quoted
 
@@ -36,28 +33,37 @@ def read_study(
     are only those named. A stored `scheme` reads the labels as its model did, or those of them that
     the sheet holds.
     """
-    sheets = [read_sheet(one, options.sheet, not options.no_header) for one in (source, *tests)]
-    claimed = _claimed_columns(sheets[0], options, reserved)
-    scheme, stored_notes = adapt_scheme(scheme, sheets[0], options) if scheme else (None, [])
-    labels = _label_columns(sheets[0], options, claimed, scheme)
-    if case := _long_case_column(sheets[0], labels, options, scheme):
-        sheets = [gather_findings(one, labels[0], case) if labels[0] in one else one for one in sheets]
-    notes = [note for sheet in sheets for note in sheet.notes]
+    first, *others = (read_sheet(one, options) for one in (source, *tests))
+    first = first.without(scheme.missing_codes if scheme else {})
+    claimed = _claimed_columns(first, options, reserved)
+    scheme, stored_notes = adapt_scheme(scheme, first, options) if scheme else (None, [])
+    labels = _label_columns(first, options, claimed, scheme)
+    real = [*options.positive, *class_order(options), *(scheme.known if scheme else [])]
+    first = without_missing_codes(first, labels, real)
+    codes = {name: codes for name, codes in first.missing_codes.items() if name in labels}
+    real += [value for name in labels if others for value in first[name].categories.names]
+    sheets = [first, *(without_missing_codes(other.without(codes), labels, real) for other in others)]
 
-    grouping = find_grouping(sheets, options, taken=labels)
-    id_column = case or _id_column(sheets[0], options, labels)
-    if id_column and holds_images(sheets[0][id_column]):
+    no_ids = first.named([*options.features, *options.categorical, *reserved])
+    options = options.but(long=True) if scheme and scheme.long else options
+    case, long = find_cases(first, labels, options, no_ids)
+    sheets = [gather(s, case, labels, long, options) if case and labels[0] in s else s for s in sheets]
+    grouping = find_grouping(sheets, options, labels, no_ids)
+    id_column = case or (first[options.id].name if options.id else find_id_column(first, {*labels, *no_ids}))
+    if id_column and holds_images(first[id_column]):
         sheets = [_with_images_as(id_column, sheet) for sheet in sheets]
-    sheet, test_sheet, split_notes = _split(sheets, options)
-    scheme, scheme_notes = (scheme, stored_notes) if scheme else learn_scheme(sheet, labels, options)
-    scheme = scheme.model_copy(update={"long": case is not None})
-    cases, case_notes = _cases(sheet, scheme, grouping)
-    test, test_notes = _test_cases(test_sheet, scheme, grouping) if test_sheet else (None, [])
-    notes += [*split_notes, *scheme_notes, *case_notes, *test_notes]
 
-    study = Study(scheme, cases, np.ones(len(cases), dtype=bool), test, {}, id_column, grouping, tuple(notes))
-    study = _exclude_unusable(study)
-    return choose_features(study, sheets[0], options, claimed, default_features)
+    notes = [note for sheet in sheets for note in sheet.notes]
+    sheet, test_sheet = _split(sheets, options, notes)
+    scheme, scheme_notes = (scheme, stored_notes) if scheme else learn_scheme(sheet, labels, options)
+    scheme, notes = scheme.but(long=long, missing_codes=codes), notes + scheme_notes
+    cases = _cases(sheet, scheme, grouping, notes)
+    test = _cases(test_sheet, scheme, grouping, notes) if test_sheet else None
+    if n_unlabelled := len(cases) - cases.labelled.sum():
+        message = f"Left out {counted(n_unlabelled, 'row')} of {sheet.source} without a known label."
+        notes.append(Note("note", "unlabelled", sheet.source, message))
+    study = Study(scheme, cases, cases.labelled, test, {}, id_column, grouping, tuple(notes))
+    return _with_features(study, sheets[0], options, {*claimed, *labels}, default_features)
 
 
 def _claimed_columns(sheet: Sheet, options: Options, reserved: Sequence[str]) -> set[str]:
@@ -77,52 +83,16 @@ def _label_columns(
     """An exact name wins over a pattern: a range may span the patient id, or a column named as a feature."""
     if stored:
         return [sheet.name_of(name, "--labels") for name in stored.columns]
-    selected = sheet.select(options.labels, "--labels") if options.labels else _likely_labels(sheet)
-    exact, exact_features = _exact(sheet, options.labels), _exact(sheet, options.features)
-    if both := exact & exact_features:
-        raise RarefitError(f"{quoted(sorted(both))} cannot be both a label and a feature. Choose one role.")
-    spanned = [name for name in selected if name not in {*exact, *claimed, *exact_features}]
-    spanned = [name for name in spanned if holds_answers(sheet[name]) or not names_rows(sheet[name])]
-    labels = [name for name in selected if name in exact or name in spanned]
-    if not labels:
+    if not (selected := sheet.select(options.labels, "--labels")):
+        lists = [name for name, c in sheet.items() if list_separator(c.sample) == "|"]
+        selected = lists[:1] or [name for name, column in sheet.items() if holds_answers(column)]
+    exact, others = sheet.named(options.labels), {*claimed, *sheet.named(options.features)}
+    free = (sheet[name] for name in selected if name not in others)
+    spanned = {column.name for column in free if holds_answers(column) or not names_rows(column)}
+    if not (labels := [name for name in selected if name in exact or name in spanned]):
         cause = "--labels matches only columns with other roles" if options.labels else "no column is 0/1"
-        raise RarefitError(
-            f"{sheet.source}: {cause}. Name the labels with --labels; it has {quoted(sheet, 12)}."
-        )
+        raise RarefitError(f"{sheet.source}: {cause}. Choose --labels among {quoted(sheet, 12)}.")
     return labels
-
-
-def _likely_labels(sheet: Sheet) -> list[str]:
-    """A column that lists findings, or else the yes-or-no columns."""
-    lists = [name for name, c in sheet.items() if c.is_text and list_separator(c.head.text.names) == "|"]
-    return lists[:1] or [name for name, column in sheet.items() if holds_answers(column)]
-
-
-def _exact(sheet: Sheet, patterns: Sequence[str]) -> set[str]:
-    return {sheet.name_of(pattern) for pattern in patterns if pattern in sheet}
-
-
-def _long_case_column(
-    sheet: Sheet, labels: Sequence[str], options: Options, stored: LabelScheme | None
-) -> str | None:
-    """The column that gathers a long sheet's rows into cases; None where each row is a case."""
-    if options.long and len(labels) != 1:
-        raise RarefitError("--long needs one --labels column, which holds a finding on each row.")
-    if len(labels) != 1 or (options.group and not options.long and not (stored and stored.long)):
-        return None
-    case = sheet.name_of(options.id) if options.id else find_case_column(sheet, labels[0])
-    if options.long and case is None:
-        raise RarefitError(
-            f"--long needs --id, the column of {sheet.source} that says which rows are one case."
-        )
-    if options.long or (case and not holds_patients(sheet[case]) and looks_long(sheet, labels[0], case)):
-        return case
-    return case if stored and stored.long else None
-
-
-def _id_column(sheet: Sheet, options: Options, labels: Sequence[str]) -> str | None:
-    taken = [*labels, *sheet.select(options.categorical, "--categorical")]
-    return sheet.name_of(options.id) if options.id else find_id_column(sheet, taken)
 
 
 def _with_images_as(name: str, sheet: Sheet) -> Sheet:
@@ -131,28 +101,23 @@ def _with_images_as(name: str, sheet: Sheet) -> Sheet:
     return sheet if images is None else replace(sheet, columns=sheet.columns | {name: images})
 
 
-def _split(sheets: Sequence[Sheet], options: Options) -> tuple[Sheet, Sheet | None, list[Note]]:
+def _split(sheets: Sequence[Sheet], options: Options, notes: list[Note]) -> tuple[Sheet, Sheet | None]:
+    """The training sheet and the test sheet. Adds to `notes`."""
     sheet, *tests = sheets
-    notes: list[Note] = []
     if options.split is not None:
-        held_out, notes = held_out_rows(sheet[options.split], has_test_sheet=bool(tests))
-        tests = [sheet.take(held_out)] * bool(held_out.any()) + tests
-        sheet = sheet.take(~held_out)
-    return sheet, stack(tests) if tests else None, notes
+        held_out, split_notes = held_out_rows(sheet[options.split], has_test_sheet=bool(tests))
+        sheet, tests = sheet.take(~held_out), [sheet.take(held_out), *tests] if held_out.any() else tests
+        notes += split_notes
+    return sheet, stack(tests) if tests else None
 
 
-def _test_cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tuple[Cases, list[Note]]:
-    """A test sheet may lay the labels out in another way, but must hold them all."""
-    if scheme.columns[0] not in sheet:
-        adapted, _ = adapt_scheme(scheme, sheet, Options())
-        scheme = adapted if adapted.names == scheme.names else scheme
-    return _cases(sheet, scheme, grouping)
-
-
-def _cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tuple[Cases, list[Note]]:
-    targets, notes = scheme.read(sheet)
-    if grouping is None:
-        return Cases(sheet, targets), notes
+def _cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None, notes: list[Note]) -> Cases:
+    """Adds to `notes`. A test sheet may lay the labels out in another way, but must hold them all."""
+    adapted = scheme if scheme.columns[0] in sheet else adapt_scheme(scheme, sheet, Options())[0]
+    targets, label_notes = (adapted if adapted.names == scheme.names else scheme).read(sheet)
+    notes += label_notes
+    if grouping is None or (grouping.from_data and grouping.column not in sheet):
+        return Cases(sheet, targets)
     if grouping.column not in sheet:
         raise RarefitError(
             f"{sheet.source} has no column {grouping.column!r}, so its patients cannot be told apart. "
@@ -165,16 +130,55 @@ def _cases(sheet: Sheet, scheme: LabelScheme, grouping: Grouping | None) -> tupl
             "Each was taken for a different patient."
         )
         notes.append(Note("warning", "missing_patient", grouping.column, message))
-    return Cases(sheet, targets, group_codes(ids.codes), ids), notes
+    return Cases(sheet, targets, group_codes(ids.codes), ids)
 
 
-def _exclude_unusable(study: Study) -> Study:
-    source = study.cases.sheet.source
-    used = study.cases.labelled
-    if n_unlabelled := len(used) - int(used.sum()):
-        message = f"Left out {counted(n_unlabelled, 'row')} of {source} without a known label."
-        study = study.noting([Note("note", "unlabelled", source, message)])
-    if study.test is not None:
-        shared, notes = shared_rows(study.cases, study.test, None if study.id_is_patient else study.id_column)
-        study, used = study.noting(notes), used & ~shared
-    return replace(study, used=used)
+def _with_features(study: Study, whole: Sheet, options: Options, taken: set[str], by_default: bool) -> Study:
+    """Those that --features names or, `by_default`, every column without another role.
+
+    Kinds and codes are learned from the training rows. Row numbers are consecutive only in the `whole` sheet.
+    """
+    offered = whole.select(options.features, "--features") or (whole.names if by_default else [])
+    insisted = whole.named(options.features)
+    if both := sorted(insisted.intersection(study.scheme.columns)):
+        raise RarefitError(f"{quoted(both)} cannot be both a label and a feature. Choose one role.")
+    declared = {name for name, column in whole.items() if column.categorical}
+    declared.update(whole.select(options.categorical, "--categorical"))
+    settled = taken | insisted
+    roles = {n: other_role(whole[n], n in declared) for n in offered if n not in settled}
+    roles |= {name: "identifier" for name in roles if _names_cases(study, name)}
+    names = [name for name in offered if name not in taken and not roles.get(name)]
+    sheet = study.training.sheet if study.used.any() else study.cases.sheet
+    sheet = without_missing_codes(replace(sheet, notes=()), [name for name in names if name not in declared])
+    kinds = {name: choose_kind(sheet[name], name in declared, name in insisted) for name in names}
+    study = study.noting(left_out(name, role) for name, role in roles.items() if role)
+    study = study.noting([*sheet.notes, *(note for _, notes in kinds.values() for note in notes)])
+    study = replace(study, features={name: kind for name, (kind, _) in kinds.items() if kind})
+    if codes := sheet.missing_codes:
+        test = study.test and replace(study.test, sheet=study.test.sheet.without(codes))
+        study = replace(study, cases=replace(study.cases, sheet=study.cases.sheet.without(codes)), test=test)
+    return study if options.features else _without_other_findings(study, whole)
+
+
+def _names_cases(study: Study, name: str) -> bool:
+    """The id, the patient, or text that differs between patients and not within them, such as a surname."""
+    if name in (study.id_column, study.grouping and study.grouping.column):
+        return True
+    column, patients, n_patients = study.cases.sheet[name], study.cases.patient_codes, study.cases.n_patients
+    if patients is None or column.is_numeric or len(column.categories.names) < max(8, 0.9 * n_patients):
+        return False
+    return len(np.unique(patients * (len(column) + 1) + column.categories.codes)) <= 1.1 * n_patients
+
+
+def _without_other_findings(study: Study, sheet: Sheet) -> Study:
+    """Beside image names, yes-or-no columns are mostly other findings, unknown when a new image is read."""
+    if not (study.id_column and holds_images(sheet[study.id_column]) and study.scheme.layout == "columns"):
+        return study
+    rest = {name: kind for name, kind in study.features.items() if not holds_answers(sheet[name])}
+    findings = [name for name in study.features if name not in rest]
+    clue = f"Beside image names, the yes-or-no columns {quoted(findings)} look like other findings."
+    if findings and (not rest or any(marks_uncertainty(sheet[name]) for name in findings)):
+        note = Note("note", "other_findings", sheet.source, f"{clue} They are not features by default.")
+        return replace(study.noting([note]), features=rest)
+    message = f"{clue} They were kept as features; if they are findings, name the features with --features."
+    return study.noting([Note("warning", "other_findings", sheet.source, message)] if findings[2:] else [])

@@ -1,5 +1,7 @@
 """A table whose columns are found by the names that people type."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -7,10 +9,16 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rarefit.notes import Note, RarefitError
 from rarefit.sheets.cells import Column, Origin
 from rarefit.sheets.spelling import fold, suggestion
+from rarefit.text import quoted
+
+MOST_ROWS = 20_000_000
+MOST_COLUMNS = 50_000
+MOST_CELLS = 1_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +65,33 @@ class Sheet(Mapping[str, Column]):
         """The columns that names, globs and ranges `FIRST..LAST` stand for, each once."""
         return list(dict.fromkeys(name for pattern in patterns for name in self._expand(pattern, option)))
 
+    def named(self, patterns: Iterable[str]) -> set[str]:
+        """The columns that are named one by one, and not by a glob or a range."""
+        names = (name for one in patterns for name in ([one] if one in self else one.split(",")))
+        return {self.name_of(name) for name in names if name in self}
+
+    def noting(self, notes: Iterable[Note]) -> "Sheet":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def adding(self, name: str, texts: Iterable[str | None]) -> "Sheet":
+        """With a new or replaced column, such as patients that were found outside the sheet."""
+        column = Column(name, pa.array(list(texts), pa.string(), from_pandas=True), self.origin)
+        return replace(self, columns=self.columns | {name: column})
+
+    @property
+    def missing_codes(self) -> dict[str, tuple[str, ...]]:
+        return {name: column.missing_codes for name, column in self.columns.items() if column.missing_codes}
+
+    def without(self, codes: Mapping[str, Iterable[str]]) -> "Sheet":
+        """With more missing-value codes in some columns."""
+        changed = {self.name_of(name): self[name].without(codes[name]) for name in codes if name in self}
+        return replace(self, columns=self.columns | changed) if changed else self
+
     def take(self, rows: np.ndarray) -> "Sheet":
         """The rows given by a mask or by positions."""
         if rows.dtype == bool:
             return self if rows.all() else self.take(np.flatnonzero(rows))
-        origin = self.origin.take(rows)
+        origin = replace(self.origin, rows=self.origin.rows[rows])
         columns = {n: replace(c, cells=c.cells.take(rows), origin=origin) for n, c in self.columns.items()}
         return Sheet(columns, origin, self.notes)
 
@@ -85,12 +115,48 @@ class Sheet(Mapping[str, Column]):
         return name if name in self.columns else self._by_loose_name.get(_loose(name))
 
     @cached_property
-    def _by_loose_name(self) -> dict[str, str | None]:
-        found: dict[str, str | None] = {}
-        for name in self.columns:
-            found[_loose(name)] = None if _loose(name) in found else name
-        return found
+    def _by_loose_name(self) -> dict[str, str]:
+        found = {name: _loose(name) for name in self.columns}
+        counts = Counter(found.values())
+        return {loose: name for name, loose in found.items() if counts[loose] == 1}
 
 
 def _loose(name: str) -> str:
     return fold(name).replace("_", "").replace(" ", "")
+
+
+def stack(sheets: Sequence[Sheet]) -> Sheet:
+    """One sheet of the columns that all have. Its rows keep the numbers that they had in their files."""
+    first = sheets[0]
+    if len(sheets) == 1:
+        return first
+    marks = {sheet.origin.decimal for sheet in sheets} - {None}
+    source = " and ".join(dict.fromkeys(sheet.source for sheet in sheets))
+    if len(marks) > 1:
+        raise RarefitError(f"{source} use different decimal marks. Save them the same way.")
+    rows = np.concatenate([sheet.origin.rows for sheet in sheets])
+    origin = replace(first.origin, source=source, rows=rows, decimal=next(iter(marks), None))
+    columns = {}
+    for name in (name for name in first if all(name in sheet for sheet in sheets)):
+        cells = pa.array(np.concatenate([sheet[name].strings() for sheet in sheets]), pa.string())
+        columns[name] = Column(name, cells, origin, missing_codes=first[name].missing_codes)
+    return Sheet(columns, origin)
+
+
+def column_names(cells: Iterable[str], source: str) -> list[str]:
+    tidy = (" ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").split()) for cell in cells)
+    names = [name or f"column_{number}" for number, name in enumerate(tidy, start=1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise RarefitError(f"{source} has more than one column named {quoted(repeated)}. Rename them.")
+    return names
+
+
+def check_shape(source: str, n_rows: int, n_columns: int, most_cells: int = MOST_CELLS) -> None:
+    sizes = (
+        (n_rows, MOST_ROWS, "rows", "Use a sample of them."),
+        (n_columns, MOST_COLUMNS, "columns", "Pass wide numeric data with --embeddings."),
+        (n_rows * n_columns, most_cells, "cells", "Remove the rows and columns that are not needed."),
+    )
+    for size, limit, noun, remedy in sizes:
+        if size > limit:
+            raise RarefitError(f"{source} has {size:,} {noun}; the limit is {limit:,}. {remedy}")

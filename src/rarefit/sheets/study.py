@@ -12,14 +12,13 @@ from rarefit.notes import Note, RarefitError
 from rarefit.sheets.cells import Kind
 from rarefit.sheets.kinds import LEFT_OUT
 from rarefit.sheets.labels import LabelScheme
-from rarefit.sheets.levels import Levels
 from rarefit.sheets.patients import Grouping, group_codes
 from rarefit.sheets.sheet import Sheet
-from rarefit.sheets.spelling import fold
+from rarefit.sheets.spelling import Levels, fold
 from rarefit.text import counted, quoted
 
 _MOST_LINES = 20
-_SAID_FIRST = ("long", "unknown_labels")
+_SAID_FIRST = ("long", "unknown_labels", "negative_values")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +32,6 @@ class Cases:
 
     def __len__(self) -> int:
         return len(self.targets)
-
-    @property
-    def patients(self) -> np.ndarray | None:
-        """Each row's patient as written."""
-        return self.patient_ids.spread(self.patient_ids.names, "", object) if self.patient_ids else None
 
     @cached_property
     def patient_codes(self) -> np.ndarray | None:
@@ -80,8 +74,6 @@ class Study:
     id_column: str | None
     grouping: Grouping | None
     notes: Sequence[Note]
-    other_findings: tuple[str, ...] = ()
-    """Yes-or-no columns beside image names, which were not taken for features."""
 
     @cached_property
     def training(self) -> Cases:
@@ -90,9 +82,9 @@ class Study:
     @property
     def group_column(self) -> str | None:
         """The heading under which patients are written."""
-        if self.grouping is None or self.grouping.pattern is None:
-            return self.grouping.column if self.grouping else None
-        return "patient" if "patient" not in self.cases.sheet else "patient from path"
+        if self.grouping and self.grouping.pattern:
+            return "patient" if "patient" not in self.cases.sheet else "patient from path"
+        return self.grouping.column if self.grouping else None
 
     @property
     def id_is_patient(self) -> bool:
@@ -100,11 +92,10 @@ class Study:
 
     def keys(self, cases: Cases) -> pd.DataFrame:
         """The id and group columns of `cases`, as they were written."""
-        patient = self.grouping.column if self.grouping and not self.grouping.pattern else None
-        names = dict.fromkeys(name for name in (self.id_column, patient) if name and name in cases.sheet)
-        frame = cases.sheet.frame(list(names))
-        if self.group_column and not patient:
-            frame[self.group_column] = cases.patients
+        names = (name for name in (self.id_column, self.group_column) if name and name in cases.sheet)
+        frame = cases.sheet.frame(list(dict.fromkeys(names)))
+        if cases.patient_ids and self.group_column not in frame:
+            frame[self.group_column] = cases.patient_ids.spread(cases.patient_ids.names, "", object)
         return frame
 
     def noting(self, notes: Iterable[Note]) -> Self:
@@ -135,28 +126,20 @@ class Study:
     def require_trainable(self, needs_features: bool = True) -> None:
         source = self.cases.sheet.source
         if not self.used.any():
-            causes = " ".join(
-                n.shareable for n in self.notes if n.check.startswith(("shared_", "unlabelled"))
-            )
-            raise RarefitError(f"No row of {source} is left to train on. {causes}")
-        if needs_features and self.other_findings and not self.features:
-            raise RarefitError(
-                f"{source} holds image names and yes-or-no columns ({quoted(self.other_findings, 3)}), which "
-                "are other findings, not features. Pass --images or --embeddings, or name the features with "
-                "--features."
-            )
+            causes = [n.shareable for n in self.notes if n.check.startswith(("shared_", "unlabelled"))]
+            raise RarefitError(f"No row of {source} is left to train on. {' '.join(causes)}")
         if needs_features and not self.features:
-            reasons = [n.message for n in self.notes if n.check in LEFT_OUT]
+            reasons = [n.message for n in self.notes if n.check in (*LEFT_OUT, "other_findings")]
             raise RarefitError(
-                f"{source} has no column to learn from. {' '.join([*reasons[:5], ''])}"
-                "Add feature columns, or pass --images or --embeddings."
+                f"{source} has no column to learn from. {' '.join([*reasons[-5:], ''])}"
+                "Pass --images or --embeddings, or name columns with --features."
             )
 
     def describe(self) -> list[str]:
         """How the sheet was read, a line for each role."""
         n_excluded = len(self.cases) - int(self.used.sum())
         rows = f"{self.cases.sheet.source}: {counted(len(self.cases), 'row')}"
-        rows += f", {n_excluded:,} of them excluded" * bool(n_excluded)
+        rows += f", {n_excluded:,} of them excluded" if n_excluded else ""
         rows += f"; test set: {counted(len(self.test), 'row')}" if self.test is not None else ""
         doubts = [note.message for note in self.notes if note.check in _SAID_FIRST][:_MOST_LINES]
         return [rows, self._describe_labels(), *doubts, self._describe_patients(), *self._describe_features()]
@@ -174,7 +157,8 @@ class Study:
         if self.grouping is None:
             return "Patients: each row is taken for a different patient (--group names the patient column)"
         place = "the paths in " if self.grouping.pattern else ""
-        return f"Patients: {self.cases.n_patients:,}, from {place}{self.grouping.column!r}"
+        centre = f" within each {self.grouping.centre!r}" if self.grouping.centre else ""
+        return f"Patients: {self.cases.n_patients:,}, from {place}{self.grouping.column!r}{centre}"
 
     def _describe_features(self) -> list[str]:
         n_numbers = sum(kind == "number" for kind in self.features.values())

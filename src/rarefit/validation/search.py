@@ -156,7 +156,7 @@ def _read_code(path: Path, classes: list[str]) -> NDArray:
     """A row for each class, under an optional header. A first column of class names may order the rows."""
     if not path.is_file():
         raise RarefitError(f"--strategy {str(path)!r} is no file, nor one of {', '.join(_STRATEGIES)}.")
-    sheet = read_sheet(path, header=False)
+    sheet = read_sheet(path, Options(no_header=True))
     cells = sheet.frame(sheet.names)
     if len(cells) == len(classes) + 1:
         cells = cells.iloc[1:]
