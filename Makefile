@@ -48,4 +48,6 @@ $(BIN)/pip:
 
 .venv/bench: .venv/dev
 	$(INSTALL) '.[bench]'
+	# Without its dependency openvino-telemetry, which sends usage data.
+	$(BIN)/pip install --quiet --no-deps openvino
 	touch $@

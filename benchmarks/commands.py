@@ -26,7 +26,7 @@ from benchmarks import data
 from benchmarks.harness import best_time, print_table
 from benchmarks.peers import Job, best_setting
 from rarefit.images import Provenance
-from rarefit.images.parquet import write_embeddings
+from rarefit.images.vectors import write_embeddings
 
 RAREFIT = [sys.executable, "-m", "rarefit"]
 GUSTO, NOT_FEATURES = data.SHARED / "clinical/gusto.csv", ["regl", "grpl", "grps", "tpa"]

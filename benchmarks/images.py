@@ -1,69 +1,142 @@
-"""From 1,024-pixel PNG files to vectors, beside a plain batched float32 transformers loop.
+"""`rarefit embed` beside a plain float32 transformers loop and OpenVINO, for small PNG and large DICOM files.
 
-Give a folder of images as the argument, or pictures are generated. Both sides have their network
-loaded before the clock starts, and ours starts from an empty cache.
+Each is timed as a whole program, start-up included, and rarefit starts from an empty cache. The peers run the
+whole network. OpenVINO's model is converted before the clock starts. Name a case to run only that one.
 """
 
 import os
+import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel
 
-from benchmarks.harness import best_time, print_table
-from rarefit.images import folder_sheet, open_source
+from benchmarks.harness import print_table
 
-BACKBONES = ["facebook/dinov2-small", "facebook/dinov2-base", "microsoft/resnet-50"]
-N_IMAGES, BATCH, SIZE = 64, 16, 224
+BACKBONE, LAYERS, SIZE, BATCH = "facebook/dinov2-small", (4, 6, 8), 224, 16
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+CASES = {"png": (1000, 256, 256), "dicom": (200, 2500, 2048)}  # Files, rows, columns.
 
-
-def write_images(folder: Path, originals: list[Path]) -> None:
-    """Each file differs from the others, or the cache would do the work."""
-    rng = np.random.default_rng(0)
-    for number in range(N_IMAGES):
-        if originals:
-            pixels = np.roll(Image.open(originals[number % len(originals)]).convert("L"), number, axis=1)
-        else:
-            shapes = Image.fromarray(rng.integers(30, 220, (12, 12), np.uint8)).resize((1024, 1024))
-            pixels = np.asarray(shapes) + rng.integers(4, size=(1024, 1024), dtype=np.uint8)
-        Image.fromarray(pixels).save(folder / f"{number:03}.png")
+sys.modules["openvino_telemetry"] = None  # Where it is installed, OpenVINO would send usage data through it.
 
 
-def plain_loop(folder: Path, processor, model) -> np.ndarray:
-    paths, vectors = sorted(folder.iterdir()), []
+def write_images(folder: Path, case: str) -> None:
+    from pydicom import Dataset, uid
+
+    rng, (count, rows, columns) = np.random.default_rng(0), CASES[case]
+    noise = rng.integers(64, size=(rows, columns), dtype=np.uint16)
+    for number in range(count):
+        shapes = Image.fromarray(rng.integers(30, 220, (12, 12), np.uint8)).resize((columns, rows))
+        pixels = np.asarray(shapes, np.uint16) * 15 + noise
+        if case == "png":
+            Image.fromarray((pixels // 16).astype(np.uint8)).save(folder / f"{number:04}.png")
+            continue
+        header = Dataset()
+        header.SOPClassUID = uid.DigitalXRayImageStorageForPresentation
+        header.set_pixel_data(pixels, "MONOCHROME2", 12)
+        header.WindowCenter, header.WindowWidth = 2048, 4096
+        header.save_as(folder / f"{number:04}.dcm", enforce_file_format=True)
+
+
+def network_input(path: Path) -> np.ndarray:
+    if path.suffix == ".dcm":
+        from pydicom import dcmread
+
+        header = dcmread(path)
+        unit = (header.pixel_array - np.float32(header.WindowCenter)) / np.float32(header.WindowWidth) + 0.5
+        image = Image.fromarray((255 * unit.clip(0, 1) + 0.5).astype(np.uint8))
+    else:
+        image = Image.open(path)
+    square = np.asarray(image.resize((SIZE, SIZE), Image.Resampling.BICUBIC).convert("RGB"), np.float32)
+    return ((square / 255 - MEAN) / STD).transpose(2, 0, 1)
+
+
+def plain_loop(paths: list[Path], scratch: Path) -> None:
+    """Keeps the layers that rarefit uses, as the reference for its vectors."""
+    import torch
+    from transformers import AutoModel
+
+    model, vectors = AutoModel.from_pretrained(BACKBONE), []
     for start in range(0, len(paths), BATCH):
-        images = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
-        squares = [image.resize((SIZE, SIZE), Image.Resampling.BICUBIC) for image in images]
+        inputs = torch.from_numpy(np.stack([network_input(path) for path in paths[start : start + BATCH]]))
         with torch.inference_mode():
-            hidden = model(**processor(squares, return_tensors="pt")).last_hidden_state
-        vectors.append(hidden.mean((2, 3)) if hidden.ndim == 4 else hidden[:, 1:].mean(1))
-    return torch.cat(vectors).numpy()
+            states = model(inputs, output_hidden_states=True).hidden_states
+            vectors.append(torch.hstack([model.layernorm(states[layer])[:, 1:].mean(1) for layer in LAYERS]))
+    np.save(scratch / "plain.npy", torch.cat(vectors).numpy())
 
 
-def ours(folder: Path, backbone: str):
-    with TemporaryDirectory() as os.environ["RAREFIT_CACHE"]:
-        return open_source(folder, backbone=backbone, device="cpu").join(folder_sheet(folder)["image"], "")
+def convert(paths: list[Path], scratch: Path) -> None:
+    import openvino
+    import torch
+    from transformers import AutoModel
+
+    model, example = AutoModel.from_pretrained(BACKBONE), torch.zeros(1, 3, SIZE, SIZE)
+    converted = openvino.convert_model(model, example_input=example, input=list(example.shape))
+    openvino.save_model(converted, scratch / "model.xml", compress_to_fp16=False)
 
 
-def compare(folder: Path, backbone: str) -> list:
-    processor = AutoImageProcessor.from_pretrained(backbone, do_resize=False, do_center_crop=False)
-    model = AutoModel.from_pretrained(backbone)
-    ours(folder, backbone)
-    our_time, joined = best_time(lambda: ours(folder, backbone))
-    plain_time, expected = best_time(lambda: plain_loop(folder, processor, model))
-    cosine = torch.cosine_similarity(torch.tensor(joined.vectors), torch.tensor(expected)).min()
-    rates = [N_IMAGES / our_time, N_IMAGES / plain_time, plain_time / our_time]
-    return [backbone, joined.provenance.recipe.precision, *rates, f"{cosine:.4f}"]
+def openvino_loop(paths: list[Path], scratch: Path) -> None:
+    """A thread and a stream for each core, in bfloat16 where the processor has it."""
+    import openvino
+
+    cores, own = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count()), threading.local()
+    settings = {"NUM_STREAMS": cores, "INFERENCE_NUM_THREADS": cores}
+    model = openvino.compile_model(scratch / "model.xml", "CPU", settings)
+
+    def vector(path: Path) -> np.ndarray:
+        if not hasattr(own, "request"):
+            own.request = model.create_infer_request()
+        return own.request.infer(network_input(path)[None])[0][0, 1:].mean(0)
+
+    with ThreadPoolExecutor(cores) as threads:
+        np.save(scratch / "openvino.npy", list(threads.map(vector, paths)))
+
+
+def timed(*arguments: object) -> np.ndarray:
+    """The wall-clock and processor seconds of a Python program."""
+    start, before = time.perf_counter(), sum(os.times()[2:4])
+    subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True, capture_output=True)
+    return np.array([time.perf_counter() - start, sum(os.times()[2:4]) - before])
+
+
+def compare(case: str) -> list[list]:
+    import pandas as pd
+
+    with TemporaryDirectory() as name:
+        (folder := (scratch := Path(name)) / "images").mkdir()
+        write_images(folder, case)
+        os.environ["RAREFIT_CACHE"] = str(scratch / "cache")
+        times = {"Plain float32 loop": timed("benchmarks.images", "plain_loop", scratch)}
+        if find_spec("openvino"):
+            timed("benchmarks.images", "convert", scratch)
+            times["OpenVINO"] = timed("benchmarks.images", "openvino_loop", scratch)
+        times["rarefit"] = timed(
+            "rarefit", "embed", folder, "--device", "cpu", "--out", scratch / "v.parquet"
+        )
+        ours, plain = (
+            np.stack(pd.read_parquet(scratch / "v.parquet")["embedding"]),
+            np.load(scratch / "plain.npy"),
+        )
+    cosines = (ours * plain).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(plain, axis=1)
+    files = "{:,} {} files of {:,} x {:,}".format(CASES[case][0], case.upper(), *CASES[case][1:])
+    lowest = {"rarefit": f"{cosines.min():.4f}"}
+    return [
+        [files, program, len(ours) / seconds[0], *(seconds / times["rarefit"]), lowest.get(program, "")]
+        for program, seconds in times.items()
+    ]
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        write_images(Path(scratch), sorted(Path(sys.argv[1]).iterdir()) if sys.argv[1:] else [])
+    if len(sys.argv) == 3:  # A peer, in a process of its own.
+        globals()[sys.argv[1]](sorted(Path(sys.argv[2], "images").iterdir()), Path(sys.argv[2]))
+    else:
         print_table(
-            ["Backbone", "Precision", "rarefit, images/s", "Plain loop, images/s", "Ratio", "Lowest cosine"],
-            (compare(Path(scratch), backbone) for backbone in BACKBONES),
+            ["Files", "Program", "Images/s", "Time / rarefit's", "CPU time / rarefit's", "Lowest cosine"],
+            (row for case in sys.argv[1:] or CASES for row in compare(case)),
         )

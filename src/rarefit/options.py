@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
+from math import isfinite
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,6 +22,17 @@ _LABELLED = f"{_LEARN} evaluate"
 _READ = f"{_LABELLED} predict explain"
 _JOIN = "train evaluate predict explain"
 _EMBED = f"{_JOIN} embed"
+
+# Centre and width, in Hounsfield units.
+_CT_WINDOWS = {
+    "abdomen": (40, 400),
+    "bone": (400, 1800),
+    "brain": (40, 80),
+    "liver": (60, 160),
+    "lung": (-600, 1500),
+    "mediastinum": (50, 350),
+    "soft-tissue": (40, 400),
+}
 
 
 @dataclass(frozen=True)
@@ -111,6 +123,27 @@ def _as_given(value: Any) -> Any:
     return value
 
 
+def _items(value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    return [str(item).strip() for item in items]
+
+
+def _layers(value: Any) -> tuple[int, ...] | str:
+    if (items := _items(value)) == ["last"]:
+        return "last"
+    if not items or not all(item.isdecimal() and int(item) > 0 for item in items):
+        raise ValueError("it should be last, or numbers from 1 such as 4,6,8")
+    return tuple(sorted(set(map(int, items))))
+
+
+def _window(value: Any) -> tuple[float, float]:
+    with suppress(ValueError):
+        centre, width = map(float, _CT_WINDOWS.get(str(value).lower()) or _items(value))
+        if isfinite(centre + width) and width > 0:
+            return centre, width
+    raise ValueError(f"it should be CENTRE,WIDTH with a width above 0, or one of {', '.join(_CT_WINDOWS)}")
+
+
 _meaning = _one_of("unknown", "positive", "negative")
 
 
@@ -173,6 +206,12 @@ class Options:
         IMAGES, "FILE", "A Parquet file of vectors, as written by embed.", _JOIN, names_file=True)
     backbone: str | None = _option(
         IMAGES, "NAME", "A hub name or a folder. Default: facebook/dinov2-small.", _EMBED, names_file=True)
+    layers: tuple[int, ...] | str | None = _option(
+        IMAGES, "N,N|last", "The backbone's layers that make the vector. Default: the middle ones.",
+        "train embed", read=_layers)
+    window: tuple[float, float] | None = _option(
+        IMAGES, "NAME|C,W", f"The grey window, as centre and width, or for CT: {', '.join(_CT_WINDOWS)}.",
+        "train embed", read=_window)
     skip_bad_images: bool = _option(
         IMAGES, "", "Go on without missing or unreadable images.", _EMBED, False, _switch)
 

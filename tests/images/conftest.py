@@ -15,22 +15,29 @@ def make_backbone(tmp_path_factory):
     import torch
     import transformers
 
-    def make(kind="Dinov2", seed=0, **more):
+    def make(kind="Dinov2", seed=0, processor=None, **more):
         settings = {
             "hidden_size": 16,
-            "num_hidden_layers": 1,
+            "num_hidden_layers": 3,
             "num_attention_heads": 2,
             "image_size": 32,
             "patch_size": 8,
         }
-        if kind == "ResNet":
-            settings = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}
+        if kind in ("ResNet", "ConvNext"):
+            settings = {"hidden_sizes": [8, 8, 16, 16], "depths": [1, 1, 1, 1], "embedding_size": 8}
+        if kind == "EfficientNet":
+            settings = {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128}
         folder = tmp_path_factory.mktemp(kind)
         torch.manual_seed(seed)
-        config = getattr(transformers, f"{kind}Config")(**settings, **more)
+        config = getattr(transformers, f"{kind}Config")(**settings | more)
         transformers.AutoModel.from_config(config).save_pretrained(folder)
-        preprocessor = {"size": 32, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
-        (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+        preprocessor = {
+            "image_processor_type": "ViTImageProcessor",
+            "size": 32,
+            "image_mean": [0.5] * 3,
+            "image_std": [0.25] * 3,
+        }
+        (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor | (processor or {})))
         return folder
 
     return make

@@ -9,6 +9,9 @@ from rarefit import load, train
 from rarefit.commands.embed import embed
 from rarefit.losses import sigmoid
 
+# Shrunk to the toy backbone's 32 pixels, the dim noise is flat.
+pytestmark = pytest.mark.filterwarnings("ignore:.*nearly blank")
+
 
 def draw(path, seed, square=None, brightness=255):
     """Dim noise, 96 high and 128 wide, with a square at (top, left)."""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rarefit import images
 from rarefit.checks import check_overlap, check_study
-from rarefit.commands.predict import key_column, open_vectors
+from rarefit.commands.predict import key_column
 from rarefit.commands.study_design import apply_design, design_columns
 from rarefit.notes import Note, Progress, RarefitError, Say
 from rarefit.options import Options, file_name
@@ -33,7 +33,7 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     if isinstance(data, str | Path) and Path(data).is_dir():
         data, options, notes = _from_class_folders(Path(data), options)
     sheet = read_sheet(data, options)
-    source = open_vectors(options)
+    source = images.open_source(options)
     if source is not None:
         options = options.but(**{"id": key_column(sheet, source, options.id)})
     elif options.scheduler:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from rarefit.commands.output import check_file, check_suffix, new_file
-from rarefit.commands.predict import open_vectors
-from rarefit.images.parquet import write_embeddings
+from rarefit.images import open_source
+from rarefit.images.vectors import write_embeddings
 from rarefit.notes import Note, Progress, Say, silent
 from rarefit.options import Options
 
@@ -17,7 +17,7 @@ def embed(
     options = Options.of("embed", **keywords)
     check_suffix(out, ".parquet")
     check_file(out, options.force)
-    source = open_vectors(options.but(images=folder))
+    source = open_source(options.but(images=folder))
     assert source is not None
     ids = source.names.to_pandas()
     joined = source.join(ids, str(folder), progress)

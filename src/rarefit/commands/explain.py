@@ -15,8 +15,10 @@ from rarefit.explain.importance import contributions, explained_logits
 from rarefit.features import EMBEDDING
 from rarefit.features.columns import MISSING_LEVEL
 from rarefit.images import is_image
-from rarefit.images.extras import require_extra
 from rarefit.images.folders import list_images
+from rarefit.images.recipes import find_again
+from rarefit.images.sources import pixel_notes
+from rarefit.images.workers import require_extra
 from rarefit.model import Model
 from rarefit.model.file import read_model
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
@@ -84,15 +86,16 @@ def _explain_images(
         raise RarefitError("Heat maps need a model trained with --images, or on a file from `rarefit embed`.")
     paths = _expand(files)
     require_extra("images")
-    from rarefit.images.embedder import find_again
-    from rarefit.images.patches import read_patches
+    from rarefit.images.embedder import read_patches
     from rarefit.report.heatmaps import heat_map_files
 
-    recipe, maps = find_again(model.embedding.recipe, options.backbone), []
-    for path, (pixels, patches) in zip(paths, read_patches(paths, recipe, options.device), strict=True):
-        maps.append(heat_maps(model, chosen, str(path), pixels, patches))
+    recipe, maps, facts = find_again(model.embedding.recipe, options.backbone), [], []
+    for path in paths:
+        picture, patches = read_patches(path, recipe, options.device)
+        maps.append(heat_maps(model, chosen, str(path), picture.slices, patches))
+        facts.append(picture.facts)
         progress("Explaining images", len(maps), len(paths))
-    notes = [Note("note", "heat_maps", "images", CAUTION)]
+    notes = [Note("note", "heat_maps", "images", CAUTION), *pixel_notes(pd.DataFrame(facts), paths, recipe)]
     if model.columns:
         notes.append(Note("warning", "heat_maps", "images", _COLUMNS_LEFT_OUT))
     return Run(heat_map_tables(maps), notes, partial(heat_map_files, maps, notes))

@@ -115,7 +115,7 @@ def read_inputs(model: Model, sheet: Sheet, options: Options, progress: Progress
     """Read the model's columns, and join the rows to their vectors by id."""
     if model.embedding is None and (options.images or options.embeddings):
         raise RarefitError("The model was trained on columns alone. Leave out --images and --embeddings.")
-    source = open_vectors(options, model.embedding)
+    source = images.open_source(options, model.embedding)
     id = options.id or (model.id_column if model.id_column and model.id_column in sheet else None)
     if source is None:
         id_column = sheet.name_of(id, "--id") if id else find_id_column(sheet, taken=model.columns)
@@ -125,18 +125,6 @@ def read_inputs(model: Model, sheet: Sheet, options: Options, progress: Progress
     joined = source.join(sheet.frame([id_column])[id_column], sheet.source, progress)
     features = Features.read(model.blocks, sheet.take(joined.found), joined.take(joined.found))
     return Inputs(features, joined.found, id_column, [*features.notes, *joined.notes])
-
-
-def open_vectors(options: Options, trained_on: images.Provenance | None = None) -> images.Source | None:
-    return images.open_source(
-        options.images,
-        options.embeddings,
-        options.backbone,
-        trained_on,
-        options.device,
-        options.skip_bad_images,
-        options.scheduler,
-    )
 
 
 def key_column(sheet: Sheet, source: images.Source, id: str | None) -> str:

@@ -19,7 +19,7 @@ from rarefit.explain.effects import EFFECT_COLUMNS
 from rarefit.explain.explanation import explain_model
 from rarefit.features import EMBEDDING, Embedding, Features
 from rarefit.features.learning import learn_columns, learn_splines
-from rarefit.images.cluster import connect
+from rarefit.images.workers import connect
 from rarefit.metrics.measure import CrossValidation
 from rarefit.metrics.subgroups import find_subgroups
 from rarefit.model import Labels

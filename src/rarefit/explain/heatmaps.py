@@ -5,10 +5,12 @@ An image's vector is the mean of its P patch vectors t. With m the average train
     w·mean(t) + b = (w·m + b) + Σ w·(t - m) / P
 
 The first term is the baseline, the logit of the average training image; the others are the patches'.
+The P patches of a volume are those of all its slices.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,10 +24,16 @@ CAUTION = "Heat maps show what the model used. They do not locate disease."
 
 @dataclass(frozen=True)
 class HeatMaps:
-    """One image in 8-bit grey. A label's `contributions` (rows, columns) and `baseline` sum to its logit."""
+    """A label's `contributions` (slices, rows, columns) and `baseline` sum to its logit.
+
+    `slices` are their numbers in the file. `top` is the position of the slice that adds most to each
+    label, and `pixels` holds those slices in 8-bit grey.
+    """
 
     name: str
-    pixels: np.ndarray
+    slices: Sequence[int]
+    top: np.ndarray
+    pixels: dict[int, np.ndarray]
     labels: Sequence[str]
     baseline: np.ndarray
     contributions: np.ndarray
@@ -33,38 +41,44 @@ class HeatMaps:
 
 
 def heat_maps(
-    model: Model, chosen: list[int], name: str, pixels: np.ndarray, patches: np.ndarray
+    model: Model, chosen: list[int], name: str, slices: dict[int, Any], patches: np.ndarray
 ) -> HeatMaps:
-    """`patches` are (rows, columns, dimension). A model that also reads table columns gives no risk."""
+    """`patches` are (slices, rows, columns, dimension). A model that also reads columns gives no risk."""
     coef, baseline, average = explained_logits(model, chosen)
     own = model.layout.columns[EMBEDDING]
-    excess = (patches - average[own]) @ coef[:, own].T
+    excess = np.moveaxis((patches - average[own]) @ coef[:, own].T, 3, 0)
     risk = np.full(len(model.names), np.nan)
     if not model.columns:
-        risk = model.score(Features.of_matrix(patches.mean(axis=(0, 1), dtype=float)[None])).risk[0]
+        risk = model.score(Features.of_matrix(patches.mean(axis=(0, 1, 2), dtype=float)[None])).risk[0]
+    top, images = excess.sum(axis=(2, 3)).argmax(axis=1), list(slices.values())
     return HeatMaps(
         name=name,
-        pixels=pixels,
+        slices=list(slices),
+        top=top,
+        pixels={k: np.asarray(images[k].convert("L").reduce(max(images[k].size) // 768 + 1)) for k in top},
         labels=[model.names[label] for label in chosen],
         baseline=baseline,
-        contributions=excess.transpose(2, 0, 1) / excess[..., 0].size,
+        contributions=excess / excess[0].size,
         risk=risk[chosen],
     )
 
 
 def heat_map_tables(maps: Sequence[HeatMaps]) -> dict[str, pd.DataFrame]:
-    tables = {"logits": _logits, "contributions": _contributions}
-    return {name: pd.concat(map(table, maps), ignore_index=True) for name, table in tables.items()}
+    """Slices are named only if a file has several."""
+    logits, patches = (pd.concat(map(table, maps), ignore_index=True) for table in (_logits, _contributions))
+    if all(len(each.slices) == 1 for each in maps):
+        return {"logits": logits.drop(columns="top_slice"), "contributions": patches.drop(columns="slice")}
+    slices = patches.groupby(["image", "label", "slice"], sort=False)["contribution"].sum().reset_index()
+    return {"logits": logits, "slices": slices, "contributions": patches}
 
 
 def _logits(maps: HeatMaps) -> pd.DataFrame:
-    total = maps.contributions.sum(axis=(1, 2))
-    parts = {"logit": maps.baseline + total, "baseline": maps.baseline, "patches": total}
+    total, top = maps.contributions.sum(axis=(1, 2, 3)), np.take(maps.slices, maps.top)
+    parts = {"logit": maps.baseline + total, "baseline": maps.baseline, "patches": total, "top_slice": top}
     return pd.DataFrame({"image": maps.name, "label": maps.labels, "risk": maps.risk, **parts})
 
 
 def _contributions(maps: HeatMaps) -> pd.DataFrame:
-    _, n_rows, n_columns = maps.contributions.shape
-    levels = [[maps.name], maps.labels, range(n_rows), range(n_columns)]
-    index = pd.MultiIndex.from_product(levels, names=["image", "label", "row", "column"])
+    levels = [[maps.name], maps.labels, maps.slices, *map(range, maps.contributions.shape[2:])]
+    index = pd.MultiIndex.from_product(levels, names=["image", "label", "slice", "row", "column"])
     return pd.DataFrame({"contribution": maps.contributions.ravel()}, index).reset_index()

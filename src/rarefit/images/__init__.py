@@ -3,10 +3,9 @@
 Nothing exported here needs the `images` extra until a pixel is read.
 """
 
-from rarefit.images.copies import copies_in_test
 from rarefit.images.folders import class_folder_sheet, folder_sheet, is_image
-from rarefit.images.provenance import Provenance, Recipe
-from rarefit.images.sources import Joined, Source, open_source
+from rarefit.images.recipes import Provenance, Recipe
+from rarefit.images.sources import Joined, Source, copies_in_test, open_source
 
 __all__ = [
     "Joined",

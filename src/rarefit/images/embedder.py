@@ -1,95 +1,97 @@
-"""Image files -> vectors: survey every file first, then run the backbone on what the cache lacks."""
+"""Image files -> vectors: check every file first, then run the backbone on what the cache lacks.
+
+torch is imported only once it is needed, so a run that finds every vector in the cache starts sooner.
+"""
 
 import hashlib
-import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
 
 import numpy as np
-import torch
+import pandas as pd
+from PIL import Image
+from platformdirs import user_cache_path
+from xxhash import xxh3_128_digest
 
-from rarefit.images.backbones import read_recipe
-from rarefit.images.cache import Cache, open_cache
-from rarefit.images.gaps import Faults, Gaps
-from rarefit.images.levels import BadImage
-from rarefit.images.network import native_precision, shared_network
-from rarefit.images.pixels import check_image, read_file, read_image, to_square
-from rarefit.images.provenance import DEFAULT_BACKBONE, Recipe
+from rarefit.images.levels import BadImage, Picture, quiet_readers
+from rarefit.images.matching import Gaps
+from rarefit.images.pixels import check_image, read_file, read_picture, squares
+from rarefit.images.recipes import PIPELINE, Recipe
 from rarefit.images.vectors import new_matrix
-from rarefit.images.workers import Workers, cluster_workers, local_workers
+from rarefit.images.workers import in_order, network_workers
 from rarefit.notes import Progress, RarefitError
+from rarefit.options import Options
 
-_BATCH = 4  # Larger batches overflow a core's cache, and are slower.
+_THUMBNAIL = (48, 48)
+_IDENTIFIERS = ("patient", "study", "series", "accession")
+_NO_FACTS = dict.fromkeys([*_IDENTIFIERS, "modality", "view"]) | {"position": np.nan, "frames": 1}
+_NO_FACTS |= dict.fromkeys(["blank", "window_missed", "revised"], False)
 
-_Outcomes = tuple[dict[bytes, np.ndarray], dict[bytes, str]]
-"""A batch's vectors and faults, by the digest of the file."""
-
-
-@dataclass(frozen=True)
-class Embedder:
-    """With `trained_on`, vectors are made that way; `backbone` may then name a copy of its backbone."""
-
-    backbone: str | None = None
-    trained_on: Recipe | None = None
-    device: str = "auto"
-    scheduler: str | None = None
-
-    def embed(self, paths: dict[int, Path], gaps: Gaps, progress: Progress) -> tuple[np.ndarray, Recipe, int]:
-        """A vector for each row, their recipe, and how many the cache lacked. Bad files go to `gaps`."""
-        pool = cluster_workers(self.scheduler) if self.scheduler else local_workers()
-        with warnings.catch_warnings(), pool as workers:
-            # The readers warn about harmless oddities of a header, once for each file and without its name.
-            warnings.filterwarnings("ignore", module="pydicom|PIL")
-            progress("Finding the backbone", 0, 1)
-            recipe = self._recipe(workers)
-            progress("Finding the backbone", 1, 1)
-            with open_cache(recipe) as cache:
-                cached = cache.digests()
-                digests, faults = _survey(paths, cached, progress)
-                gaps.add(faults)
-                new = {digest: paths[row] for row, digest in digests.items() if digest not in cached}
-                failed = _fill(cache, new, partial(_embed_batch, recipe, self.device), workers, progress)
-                gaps.add({row: failed[digest] for row, digest in digests.items() if digest in failed})
-                return _gather(cache, digests, gaps.found), recipe, len(new) - len(failed)
-
-    def _recipe(self, workers: Workers) -> Recipe:
-        if self.trained_on is not None:
-            return find_again(self.trained_on, self.backbone)
-        precision = workers.executor.submit(native_precision, self.device).result()
-        return read_recipe(self.backbone or DEFAULT_BACKBONE, precision)
+_Record = tuple[bytes, bytes, str]
+"""What the cache keeps of a file: its vector, its thumbnail and its facts."""
 
 
-def find_again(trained_on: Recipe, backbone: str | Path | None) -> Recipe:
-    """A model's recipe, checked against the backbone as it is now, or against a copy of it."""
-    backbone = str(backbone or trained_on.backbone)
-    revision = trained_on.revision if backbone == trained_on.backbone else None
-    recipe = read_recipe(backbone, trained_on.precision, revision)
-    trained_on.require_same(recipe, f"The backbone {backbone}", "Give --backbone the original, or retrain.")
-    return recipe
+def embed_files(
+    paths: dict[int, Path], recipe: Recipe, options: Options, gaps: Gaps, progress: Progress
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame, int]:
+    """Each row's vector, thumbnail and facts, and how many the cache lacked. Bad files go to `gaps`."""
+    with quiet_readers(), _open_cache(recipe) as cache:
+        cached = {digest for (digest,) in cache.execute("SELECT digest FROM images")}
+        digests = _survey(paths, cached, gaps, progress)
+        new = {digest: paths[row] for row, digest in digests.items() if digest not in cached}
+        failed = _fill(cache, new, recipe, options, progress) if new else {}
+        gaps.add({row: failed[digest] for row, digest in digests.items() if digest in failed})
+        vectors, thumbnails, facts = _gather(cache, digests, gaps.found)
+    n_new = sum(digest in new and digest not in failed for digest in digests.values())
+    return vectors, thumbnails, facts.assign(path=pd.Series(paths)), n_new
 
 
-def _survey(
-    paths: dict[int, Path], cached: set[bytes], progress: Progress
-) -> tuple[dict[int, bytes], Faults]:
-    """The digests of the sound files and the faults of the others, by row."""
-    digests, faults = {}, {}
-    with local_workers() as workers:
-        for row, outcome in zip(paths, workers.map(partial(_inspect, cached), paths.values()), strict=True):
+def read_patches(path: Path, recipe: Recipe, device: str) -> tuple[Picture, np.ndarray]:
+    """For heat maps: patches (slices, rows, columns, dimension), whose mean is the file's vector."""
+    from rarefit.images.network import shared_network
+
+    try:
+        with quiet_readers():
+            seen = squares(picture := read_picture(read_file(path), recipe.window), recipe)
+    except BadImage as fault:
+        raise RarefitError(f"{path} {fault}.") from fault
+    patches = np.stack([shared_network(recipe, device).patches(image) for image in seen.values()])
+    return Picture(picture.slices, _facts(picture, seen)), patches
+
+
+def pseudonym(identifier: str) -> str:
+    """A hash, which keeps an identifier unreadable. Anyone who can guess the identifier can confirm it."""
+    return hashlib.blake2b(identifier.encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _survey(paths: dict[int, Path], cached: set[bytes], gaps: Gaps, progress: Progress) -> dict[int, bytes]:
+    """The digests of the sound files, by row."""
+    digests, faults, count = {}, {}, min(8, os.cpu_count() or 1)
+    with ThreadPoolExecutor(count) as threads:
+        outcomes = in_order(threads, count, partial(_inspect, cached), paths.values())
+        for done, (row, outcome) in enumerate(zip(paths, outcomes, strict=True), 1):
             if isinstance(outcome, BadImage):
                 faults[row] = str(outcome)
             else:
                 digests[row] = outcome
-            progress("Checking images", len(digests) + len(faults), len(paths))
-    return digests, faults
+            progress("Checking images", done, len(paths))
+    gaps.add(faults)
+    return digests
 
 
 def _inspect(cached: set[bytes], path: Path) -> bytes | BadImage:
     try:
-        data = read_file(path)
-        if (digest := hashlib.sha256(data).digest()) not in cached:
+        if (digest := xxh3_128_digest(data := read_file(path))) not in cached:
             check_image(data)
         return digest
     except BadImage as fault:
@@ -97,55 +99,103 @@ def _inspect(cached: set[bytes], path: Path) -> bytes | BadImage:
 
 
 def _fill(
-    cache: Cache,
-    new: dict[bytes, Path],
-    job: Callable[[dict[bytes, bytes]], _Outcomes],
-    workers: Workers,
-    progress: Progress,
+    cache: Connection, new: dict[bytes, Path], recipe: Recipe, options: Options, progress: Progress
 ) -> dict[bytes, str]:
-    """Store each batch as it ends; return the faults. Workers get bytes, so they need no shared disk."""
-    digests = list(new)
-    groups = (digests[start : start + _BATCH] for start in range(0, len(new), _BATCH))
-    batches = ({digest: _read_again(new[digest], digest) for digest in group} for group in groups)
-    failed: dict[bytes, str] = {}
-    done = 0
-    for vectors, faults in workers.map(job, batches):
-        cache.add(vectors)
-        failed |= faults
-        done += len(vectors) + len(faults)
-        progress("Embedding images", done, len(new))
+    """Returns the faults. Workers get bytes, so they need no shared disk."""
+    failed, unsaved, saved_at = {}, [], time.monotonic()
+    with network_workers(options.scheduler) as workers:
+        outcomes = in_order(*workers, partial(_embed_batch, recipe, options.device), _batches(new))
+        try:
+            for done, (digest, outcome) in enumerate(zip(new, chain.from_iterable(outcomes), strict=True), 1):
+                if isinstance(outcome, BadImage):
+                    failed[digest] = str(outcome)
+                else:
+                    unsaved.append((digest, *outcome))
+                if time.monotonic() > saved_at + 1:  # Waiting for the disk each time would be slow.
+                    _save(cache, unsaved)
+                    unsaved, saved_at = [], time.monotonic()
+                progress("Embedding images", done, len(new))
+        finally:
+            _save(cache, unsaved)
     return failed
+
+
+def _batches(new: dict[bytes, Path]) -> Iterator[list[bytes]]:
+    """Small files go four at a time, which spares a cluster's scheduler."""
+    batch: list[bytes] = []
+    for count, (digest, path) in enumerate(new.items(), 1):
+        batch.append(_read_again(path, digest))
+        if len(batch) == 4 or len(batch[-1]) > 2**22 or count == len(new):
+            yield batch
+            batch = []
 
 
 def _read_again(path: Path, digest: bytes) -> bytes:
     with suppress(BadImage):
-        if hashlib.sha256(data := read_file(path)).digest() == digest:
+        if xxh3_128_digest(data := read_file(path)) == digest:
             return data
     raise RarefitError(f"{path} changed during the run. Run it again; the work so far is kept.")
 
 
-def _embed_batch(recipe: Recipe, device: str, files: dict[bytes, bytes]) -> _Outcomes:
-    """One thread takes a batch all the way from bytes to vectors.
+def _embed_batch(recipe: Recipe, device: str, files: list[bytes]) -> list[_Record | BadImage]:
+    """One thread takes a file from bytes to vector, so no core waits, and their number changes nothing."""
+    import torch
 
-    So one decodes while another runs the network, no core waits for another, and a vector does not
-    depend on the number of cores.
-    """
+    from rarefit.images.network import shared_network
+
     torch.set_num_threads(1)
-    images, faults = {}, {}
-    for digest, data in files.items():
+    outcomes: list[_Record | BadImage] = []
+    for data in files:
         try:
-            images[digest] = to_square(read_image(data), recipe.size)
+            seen = squares(picture := read_picture(data, recipe.window), recipe)
         except BadImage as fault:
-            faults[digest] = str(fault)
-    if not images:
-        return {}, faults
-    vectors = shared_network(recipe, device).vectors(list(images.values()))
-    return dict(zip(images, vectors, strict=True)), faults
+            outcomes.append(fault)
+            continue
+        images, facts = list(seen.values()), json.dumps(_facts(picture, seen))
+        vector = np.mean([shared_network(recipe, device).vector(image) for image in images], axis=0)
+        thumbnail = images[len(images) // 2].convert("L").resize(_THUMBNAIL, Image.Resampling.BOX)
+        outcomes.append((vector.astype("<f4").tobytes(), thumbnail.tobytes(), facts))
+    return outcomes
 
 
-def _gather(cache: Cache, digests: dict[int, bytes], found: np.ndarray) -> np.ndarray:
-    rows = np.flatnonzero(found).tolist()
-    vectors = new_matrix(len(found), len(cache.get(digests[rows[0]])))
-    for row in rows:
-        vectors[row] = cache.get(digests[row])
-    return vectors
+def _facts(picture: Picture, seen: dict[int, Image.Image]) -> dict[str, Any]:
+    facts = _NO_FACTS | picture.facts
+    facts |= {name: pseudonym(str(facts[name])) for name in _IDENTIFIERS if facts[name]}
+    # Nearly blank: in every slice, 99.6% of the pixels lie within 16 grey levels.
+    shares = (np.cumsum(image.convert("L").histogram()) / image.width**2 for image in seen.values())
+    return facts | {"blank": all(np.ptp(np.searchsorted(share, [0.002, 0.998])) <= 16 for share in shares)}
+
+
+@contextmanager
+def _open_cache(recipe: Recipe) -> Iterator[Connection]:
+    """One SQLite file for each recipe, which several runs may share. Its keys are digests of files' bytes."""
+    folder = Path(os.environ.get("RAREFIT_CACHE") or user_cache_path("rarefit"))
+    path = folder / f"{xxh3_128_digest(json.dumps([PIPELINE, recipe.essentials]).encode()).hex()}.sqlite"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It describes patients.
+        with closing(sqlite3.connect(path, timeout=60)) as cache:
+            cache.execute("CREATE TABLE IF NOT EXISTS images (digest PRIMARY KEY, vector, thumbnail, facts)")
+            yield cache
+    except (OSError, sqlite3.Error) as error:
+        raise RarefitError(
+            f"The cache {path} cannot be used: {error}. Delete it if it is damaged, or set RAREFIT_CACHE "
+            "to a writable folder with free space."
+        ) from error
+
+
+def _save(cache: Connection, records: list[Any]) -> None:
+    with cache:
+        cache.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?)", records)
+
+
+def _gather(
+    cache: Connection, digests: dict[int, bytes], found: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    [(size,)] = cache.execute("SELECT length(vector) FROM images LIMIT 1")
+    vectors, facts = new_matrix(len(found), size // 4), [_NO_FACTS] * len(found)
+    thumbnails = new_matrix(len(found), *_THUMBNAIL, dtype=np.uint8)
+    for row in np.flatnonzero(found).tolist():
+        [(_, vector, thumbnail, text)] = cache.execute("SELECT * FROM images WHERE digest=?", [digests[row]])
+        vectors[row], facts[row] = np.frombuffer(vector, "<f4"), json.loads(text)
+        thumbnails[row] = np.frombuffer(thumbnail, np.uint8).reshape(_THUMBNAIL)
+    return vectors, thumbnails, pd.DataFrame(facts)

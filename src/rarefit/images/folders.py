@@ -1,49 +1,84 @@
 """The images in a folder, and the sheets that a folder implies."""
 
 import os
+import re
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
+from posixpath import dirname
 
 import pandas as pd
 
 from rarefit.notes import Note, RarefitError
 
-SUFFIXES = ("png", "jpg", "jpeg", "tif", "tiff", "bmp", "webp", "dcm", "dicom")
+SUFFIX = r"\.(png|jpe?g|tiff?|bmp|webp|dcm|dicom|nii|nii\.gz)$"
 
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
+_PICTURE = r"\.(png|jpe?g|tiff?|bmp|webp)$"
+_MASK = rf"(^|[/_. -])(seg|segmentation|mask)(_\d+)?{SUFFIX}"
+_VIEWER_FOLDER = r"(?i)(.*/)?(?=(dicomdir|[^/]*\.(exe|dll|jar|inf))$)|(.*/)?[^/]*(?<!re)viewer[^/]*/"
 
 
 def is_dicom(data: bytes) -> bool:
-    return data[128:132] == b"DICM"
+    """By its marker; or, without a preamble, by a first tag of group 2 or 8."""
+    return data[128:132] == b"DICM" or bool(re.match(rb"[\x02\x08]\0[\0-\x18]\0", data))
 
 
 def is_image(path: str | Path) -> bool:
-    """By its suffix, or by DICOM's marker, since scanners write files without one."""
+    """By its suffix, or by its first bytes, since scanners write DICOM files without one."""
     path = Path(path)
-    if path.suffix[1:].lower() in SUFFIXES:
+    if re.search(SUFFIX, path.name.lower()):
         return not path.is_dir()
-    if path.name == "DICOMDIR" or not (path.is_file() and os.access(path, os.R_OK)):
+    if path.name.upper() == "DICOMDIR" or not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
         return is_dicom(file.read(132))
 
 
 def list_images(folder: str | Path) -> list[str]:
-    """Sorted paths below the folder, with forward slashes. Hidden files and folders are passed over.
+    return survey_folder(folder)[0]
 
-    One image file counts as a folder that holds only it.
+
+def survey_folder(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The scans below a folder, and the reports, segmentations and viewer's pictures to skip.
+
+    The paths are sorted and have forward slashes. One image file counts as a folder that holds only it.
     """
-    if Path(folder).is_file() and is_image(folder):
-        return [Path(folder).name]
-    if not Path(folder).is_dir():
+    root = Path(folder)
+    if root.is_file() and is_image(root):
+        return [root.name], []
+    if not root.is_dir():
         raise RarefitError(f"{folder} is not a folder. Give the folder that holds the images.")
     try:
-        names = sorted(_walk(Path(folder), "", frozenset()))
+        files = sorted(_walk(root, "", frozenset()))
     except OSError as error:
         raise RarefitError(f"{error.filename} cannot be listed: {error.strerror}.") from error
-    if not names:
-        raise RarefitError(f"{folder} holds no PNG, JPEG, TIFF or DICOM file, in any subfolder.")
-    return names
+    names = [name for name in files if is_image(root / name)]
+    skipped = _masks(names) | _not_scans(root, names, files)
+    if not (scans := [name for name in names if name not in skipped]):
+        raise RarefitError(f"{folder} holds no PNG, JPEG, TIFF, DICOM or NIfTI scan, in any subfolder.")
+    return scans, sorted(skipped)
+
+
+def _masks(names: list[str]) -> set[str]:
+    """Files named like case1_seg.nii.gz, if they lie beside other images."""
+    masks = {name for name in names if re.search(_MASK, name.lower())}
+    with_scans = {dirname(name) for name in names if name not in masks}
+    return {name for name in masks if dirname(name) in with_scans}
+
+
+def _not_scans(root: Path, names: list[str], files: list[str]) -> set[str]:
+    """In a DICOM export, other pictures below a DICOMDIR or a viewer are its icons and previews."""
+    dicoms = [name for name in names if not re.search(rf"{_PICTURE}|\.nii(\.gz)?$", name.lower())]
+    if not (dicoms and find_spec("pydicom") and find_spec("imagecodecs")):
+        return set()
+    from rarefit.images.dicom import holds_scan
+    from rarefit.images.levels import quiet_readers
+
+    viewers = tuple({found[0] for name in files if (found := re.match(_VIEWER_FOLDER, name))})
+    pictures = {name for name in names if re.search(_PICTURE, name.lower()) and name.startswith(viewers)}
+    with quiet_readers():
+        return pictures | {name for name in dicoms if not holds_scan(root / name)}
 
 
 def folder_sheet(folder: str | Path) -> pd.DataFrame:
@@ -73,7 +108,7 @@ def class_folder_sheet(folder: str | Path) -> tuple[pd.DataFrame, list[Note]]:
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
-    """Linked folders are followed, but not in a circle."""
+    """Hidden files and folders are passed over. Linked folders are followed, but not in a circle."""
     if (real := folder.resolve()) in above:
         return
     for path in folder.iterdir():
@@ -81,5 +116,5 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
             continue
         if path.is_dir():
             yield from _walk(path, f"{prefix}{path.name}/", above | {real})
-        elif is_image(path):
+        else:
             yield prefix + path.name

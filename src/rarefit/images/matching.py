@@ -1,17 +1,23 @@
 """Match a sheet's ids with the names of images or vectors. The order of rows never matters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rarefit.images.folders import SUFFIXES
-from rarefit.notes import RarefitError
+from rarefit.images.folders import SUFFIX
+from rarefit.notes import Note, RarefitError
 
 MISSING = -1
 
+Faults = dict[int, str]
+"""What is wrong with a row's image, as the end of a sentence that starts with its name."""
+
+_LISTED = 30
 _SAMPLED_ROWS = 20_000
 
 
@@ -95,7 +101,7 @@ def _with_slashes(paths: pa.Array) -> pa.Array:
 
 
 def _without_suffix(paths: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(paths, rf"(?i)\.({'|'.join(SUFFIXES)})$", "")
+    return pc.replace_substring_regex(paths, f"(?i){SUFFIX}", "")
 
 
 def _endings(paths: pa.Array) -> Iterator[pa.Array]:
@@ -118,3 +124,56 @@ def _refuse_shared_names(ids: pa.Array, found: np.ndarray, names: pa.Array, shee
             f"'{names[shared['name'].iloc[0]]}' in {source}, which is ambiguous. "
             "Use the folder in which the sheet's paths start."
         )
+
+
+@dataclass
+class Gaps:
+    """Rows without a usable image: refused all together, or left out. `source` lacks the `missing` ones."""
+
+    ids: pa.Array
+    missing: np.ndarray
+    sheet: str
+    source: str
+    skip_bad: bool
+    faults: Faults = field(default_factory=dict)
+
+    @property
+    def found(self) -> np.ndarray:
+        found = ~self.missing
+        found[list(self.faults)] = False
+        return found
+
+    def add(self, faults: Faults) -> None:
+        """Raise if the run cannot go on."""
+        self.faults |= faults
+        if not self.found.any():
+            raise RarefitError(f"{self._account()}\nCheck the ids and the path.")
+        if not (self.skip_bad or self.found.all()):
+            remedy = "Repair or add them, or go on without them with --skip-bad-images."
+            raise RarefitError(f"{self._account()}\n{remedy}")
+
+    def notes(self) -> list[Note]:
+        if self.found.all():
+            return []
+        summary = f"{(~self.found).sum():,} of {len(self.ids):,} rows had no usable image and were left out."
+        message = f"{summary} {'. '.join(self._listing())}."
+        return [Note("warning", "bad_images", "images", message, summary)]
+
+    def _account(self) -> str:
+        count = f"{(~self.found).sum():,} of {len(self.ids):,}"
+        return "\n  ".join([f"{self.sheet}: {count} images cannot be used.", *self._listing()])
+
+    def _listing(self) -> list[str]:
+        unreadable = (f"{self.ids[row]} {fault}" for row, fault in sorted(self.faults.items()))
+        absent = map(self._absence, np.flatnonzero(self.missing)[:_LISTED].tolist())
+        n_unreadable, n_missing = len(self.faults), self.missing.sum()
+        return _first(unreadable, n_unreadable, "unreadable") + _first(absent, n_missing, "missing")
+
+    def _absence(self, row: int) -> str:
+        name = self.ids[row].as_py()
+        return f"{name} is not in {self.source}" if name else f"row {row + 1} has no id"
+
+
+def _first(lines: Iterable[str], count: int, kind: str) -> list[str]:
+    rest = [f"{count - _LISTED:,} more are {kind}"] if count > _LISTED else []
+    return [*islice(lines, _LISTED), *rest]

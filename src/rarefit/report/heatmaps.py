@@ -77,9 +77,14 @@ def _figure(maps: HeatMaps, path: str, png: bytes) -> Figure:
     svg = (
         f'<svg viewBox="0 0 {width} {height}"><image width="{width}" height="{height}" href="{link}"/></svg>'
     )
-    caption = "The image, then its labels, starting with the one that it raises most." * (
-        len(maps.labels) > 1
-    )
+    caption = ""
+    if len(maps.slices) > 1:
+        caption = (
+            f"Of the {len(maps.slices)} slices used, each label shows the one that raises it most. "
+            "Slices are counted from 0, in the file’s order."
+        )
+    elif len(maps.labels) > 1:
+        caption = "The image, then its labels, starting with the one that it raises most."
     return Figure(
         path, svg, width, maps.name, caption, f"{maps.name}, alone and under a heat map for each label"
     )
@@ -89,17 +94,21 @@ def _picture(maps: HeatMaps) -> bytes:
     """The bare image beside the maps of the labels that it raises most."""
     from matplotlib.figure import Figure as Canvas
 
-    shown = np.argsort(-maps.contributions.sum(axis=(1, 2)), kind="stable")[:_MOST_LABELS]
+    shown = np.argsort(-maps.contributions.sum(axis=(1, 2, 3)), kind="stable")[:_MOST_LABELS]
     n_columns = min(len(shown) + 1, _MOST_COLUMNS)
     n_rows = len(shown) // n_columns + 1
     inches = _PANEL_INCHES * (1.5 if n_columns < 4 else 1)
     canvas = Canvas((inches * n_columns + 0.9, (inches + 0.25) * n_rows + 0.3), _DPI, layout="constrained")
     axes = [canvas.add_subplot(n_rows, n_columns, place + 1) for place in range(len(shown) + 1)]
-    plot_heat_map(maps.pixels, np.zeros((1, 1)), axes[0])
+    plot_heat_map(maps.pixels[maps.top[shown[0]]], np.zeros((1, 1)), axes[0])
     for ax, label in zip(axes[1:], shown, strict=True):
-        plot_heat_map(maps.pixels, maps.contributions[label], ax, np.abs(maps.contributions[shown]).max())
+        top = maps.top[label]
+        plot_heat_map(
+            maps.pixels[top], maps.contributions[label, top], ax, np.abs(maps.contributions[shown]).max()
+        )
+        where = f", slice {maps.slices[top]}" if len(maps.slices) > 1 else ""
         risk = "" if np.isnan(maps.risk[label]) else f": {percent(maps.risk[label])}"
-        ax.set_title(short(maps.labels[label]) + risk, parse_math=False, size=11)
+        ax.set_title(short(maps.labels[label]) + risk + where, parse_math=False, size=11)
     canvas.colorbar(
         axes[-1].images[-1], ax=axes, label="A patch’s part of the logit", aspect=15 * n_rows, pad=0.01
     )
