@@ -76,6 +76,14 @@ def cases(folder: Path) -> Iterator[tuple[str, Job, str, Job]]:
         "read_csv, ColumnTransformer",
         lambda: plain_encoder().fit_transform(pd.read_csv(table)),
     )
+    continental = folder / "continental.csv"
+    many[:40_000].to_csv(continental, index=False, sep=";", decimal=",")
+    yield (
+        "The same, with semicolons and decimal commas",
+        lambda: encode(continental),
+        "read_csv, ColumnTransformer",
+        lambda: plain_encoder().fit_transform(pd.read_csv(continental, sep=";", decimal=",")),
+    )
     ours, theirs = encode(table), plain_encoder().fit(many[:40_000])
     for name, rows in (("one row", many[:1]), ("1,000,000 rows", many)):
         yield (

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rarefit
+from rarefit.cli.results import show_results
 from rarefit.notes import RarefitError
 
 N = 300
@@ -135,3 +136,9 @@ def test_a_unit_on_every_cell_is_only_noted(clean):
     assert [note.message for note in run.notes if note.check == "unit"] == [
         "'lactate' was read as numbers in 'mmol/l'."
     ]
+
+
+def test_the_terminal_names_the_three_columns_that_carry_the_model(clean, capsys):
+    show_results(train(clean))
+    line = " ".join(capsys.readouterr().out.split()).split("The model rests most on ")[1]
+    assert line.startswith("'lactate' (") and "'age' (" in line and line.count("%)") == 3

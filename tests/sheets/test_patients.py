@@ -54,8 +54,10 @@ def test_a_repeating_id_is_found_whatever_its_name_or_type(ids, noise):
 
 def test_coin_tosses_cannot_be_predicted_from_a_hospital_number():
     frame = visits().assign(hospno=lambda rows: IDS["long"][rows["who"]]).drop(columns="who")
-    metrics = rarefit.train(frame, "y", splines="off", weights="none").metrics
-    assert metrics.loc[metrics["metric"] == "auroc", "value"].iloc[0] < 0.62
+    run = rarefit.train(frame, "y", splines="off", weights="none")
+    assert run.metrics.loc[run.metrics["metric"] == "auroc", "value"].iloc[0] < 0.62
+    few = frame[frame["hospno"].isin(frame["hospno"].unique()[:12])]
+    assert rarefit.evaluate(few, model=run.model).labels["patients"].tolist() == [12]
 
 
 def test_the_id_is_told_from_what_is_constant_within_a_patient_and_from_a_finer_id():

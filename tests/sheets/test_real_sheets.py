@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import rarefit
 from rarefit.checks import check_overlap, check_study, count_labels, find_follow_up_time
 from rarefit.features.learning import learn_columns, learn_splines
 from rarefit.notes import RarefitError
@@ -105,8 +106,9 @@ TABLES = "adult cardiotocography churn covid framingham gusto mammography phonem
 
 
 @pytest.mark.parametrize("name", TABLES.split())
-def test_an_ordinary_table_draws_no_guess(read, name):
-    study = read(f"data/tables/{name}.csv.gz", labels="y", split="split")
+@pytest.mark.parametrize("split", ["split", None])
+def test_an_ordinary_table_draws_no_guess(read, name, split):
+    study = read(f"data/tables/{name}.csv.gz", labels="y", split=split)
     assert (study.grouping, find_follow_up_time(study)) == (None, None)
     guesses = ("missing_codes", "zeros", "leakage", "long", "identifier", "date", "codes")
     assert [note.subject for note in study.notes if note.check in guesses] == []
@@ -131,3 +133,23 @@ def test_two_cohorts_that_both_count_from_one_are_different_women(shared):
     rotterdam = pd.read_csv(shared / CLINICAL / "rotterdam.csv").rename(columns={"recur": "status"})
     study = read_study(rotterdam, Options.of("train", labels="status"), [shared / CLINICAL / "gbsg.csv"])
     assert check_overlap(study).used.all()
+
+
+def odds_ratios(path):
+    run = rarefit.train(path, "y", features="age,lactate", penalty="none", splines="off", repeats=1)
+    return run.effects.set_index("term")["odds_ratio"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["neighbour.csv", "lab_flags.csv", "notes_first.xlsx", "hidden_first.xlsx", "table.dta", "r_table.txt"],
+)
+def test_another_form_of_a_sheet_gives_the_same_odds_ratios(shared, name):
+    ratios = odds_ratios(shared / "faults/sheets" / name)
+    assert ratios[["age", "lactate"]].tolist() == pytest.approx([1.087, 3.317], abs=5e-4)
+
+
+def test_999_gives_the_result_of_a_blank(shared):
+    pd.testing.assert_series_equal(
+        *(odds_ratios(shared / f"faults/sheets/age_{x}.csv") for x in (999, "blank"))
+    )

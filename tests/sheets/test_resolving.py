@@ -56,6 +56,7 @@ def study_of(frame, tests=(), **options):
         ("ph", ["not run", *(5 + ROW[1:] % 5 / 2).astype(str)], "number"),
         ("score", np.resize(["1", "2", "3", ".a", "NASK"], N), "number"),
         ("icd9", np.resize(["0389", "0071", "5990"], N), "category"),
+        ("follow_up", [f"{i % 12:03}" for i in ROW], "number"),
         ("dose_to_date", 4_000 + SCATTERED, "number"),
         ("tick", np.resize([1, None], N), "category"),
         ("stray", np.where(ROW == 7, 1, None), "empty"),

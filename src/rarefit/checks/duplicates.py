@@ -43,13 +43,13 @@ def _without_visits(copies: np.ndarray, study: Study) -> np.ndarray:
 
 def _copies(sheets: Sequence[Sheet], features: Mapping[str, Kind]) -> np.ndarray:
     """For the sheets' rows in turn, a number that copies share, or -1."""
-    columns = [
-        np.concatenate([_bits(sheet[name], kind) for sheet in sheets]) for name, kind in features.items()
-    ]
-    digest = np.zeros(len(columns[0]), np.uint64)
-    for bits in columns:
+    columns, digest = [], np.zeros(sum(sheet.n_rows for sheet in sheets), np.uint64)
+    for name, kind in features.items():
+        columns.append(bits := np.concatenate([_bits(sheet[name], kind) for sheet in sheets]))
         digest = (digest ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
         digest ^= digest >> np.uint64(29)
+        if len(columns) in (5, 50) and np.diff(np.sort(digest)).all():  # Every row differs already.
+            return np.full(len(digest), -1)
     pattern, _ = pd.factorize(digest)
     n_equal = np.bincount(pattern)[pattern]
     rows = np.flatnonzero((n_equal > 1) & (n_equal <= MOST_COPIES))

@@ -31,7 +31,7 @@ def find_doubtful_values(study: Study) -> Iterator[Note]:
 
 def _zero_stands_apart(values: np.ndarray, counts: np.ndarray) -> bool:
     """In a count or an amount, small values lead down to 0. In a blood pressure they do not."""
-    if len(values) <= 20 or values[0] != 0 or not 3 <= counts[0] <= 0.35 * counts.sum():
+    if len(values) <= 20 or values[0] != 0 or counts[0] < 3 or not 0.005 <= counts[0] / counts.sum() <= 0.35:
         return False
     shares = np.cumsum(counts[1:]) / counts[1:].sum()
     lowest, lower, upper = values[1 + np.searchsorted(shares, [0.01, 0.25, 0.75])]

@@ -159,7 +159,11 @@ def _from_model(data: Source, model: Model, options: Options, progress: Progress
     options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), model, sheet)
     options.refuse("class_order", "cannot change the classes of a saved model")
     reserved = [*design_columns(sheet, options), *(name for name in model.columns if name in sheet)]
-    study = check_overlap(read_study(sheet, options, (), reserved, False, model.labels), trains=False)
+    study = read_study(sheet, options, (), reserved, False, model.labels)
+    if not (study.grouping or options.group) and (model.group_column or "") in sheet:
+        # A small sheet may not show by itself that this column is an id.
+        study = read_study(sheet, options.but(group=model.group_column), (), reserved, False, model.labels)
+    study = check_overlap(study, trains=False)
     study = study.noting([*notes, *design_notes(_evaluated(study), study.scheme, options)])
     population = parse_prevalence(options.prevalence, model.names, model.task)
     inputs = read_inputs(model, _evaluated(study).sheet, options, progress)

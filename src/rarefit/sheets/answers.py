@@ -26,10 +26,10 @@ _UNCERTAIN = re.compile(
     r"|suffic)\w*|un(satisfactory|determined|readable|interpretable|gradable|evaluable|clear))( .+)?"
 )
 _HEALTH = re.compile(
-    r"none|normal|healthy|benign|controls?|alive|living|lived?|surviv(ed|ors?|al)|well|stable|good"
+    r"none|normal|healthy|benign|controls?|alive|living|lived?|surviv(ed?|ors?|al)|well|stable|good"
     r"|favou?rable|recovered|cured|discharged|censored"
 )
-_NEGATION = re.compile(r"no|not|non|never|without|free")
+_NEGATION, _OPPOSITE = "no|not|non|never|without", "un|in|im|ir|a|ab|dis"
 _LETTERS = set("tfyn")  # One of these says yes or no only beside its opposite.
 _CORRECT = "Correct it, or if the label is unknown, empty the cell or name it with --missing-code."
 
@@ -182,20 +182,18 @@ def _illness(word: str, other: str) -> int:
     if word in (YES | NO) - _LETTERS or word == "-1":
         return 2 if word in YES else -2
     parts, stem = _words(word), "".join(_words(other))
-    prefix = "".join(parts).removesuffix(stem) if stem and stem != "".join(parts) else ""
-    negated = (
-        any(map(_NEGATION.fullmatch, [prefix, *parts[:2], *parts[-1:]])) and len(parts) + bool(prefix) > 1
-    )
-    opposed = prefix in ("un", "in", "im", "ir", "a", "ab", "dis")
+    if glued := re.fullmatch(f"({_NEGATION}|{_OPPOSITE})({stem or '-'})", "".join(parts)):
+        parts = list(glued.groups())
     healthy = [bool(_HEALTH.fullmatch(part)) for part in parts]
-    if negated or opposed:  # `non-survivor` and `unstable` are findings; `notckd` is none.
-        return 2 if any(healthy) or _HEALTH.fullmatch(stem) else -2 if negated else -1
-    if parts and all(healthy):
+    if parts[1:] and healthy[-1] and re.fullmatch(f"{_NEGATION}|{_OPPOSITE}", parts[-2]):
+        return 2  # `non-survivor` and `unstable` are findings.
+    negated = parts[1:] and any(re.fullmatch(f"{_NEGATION}|free", part) for part in [*parts[:2], parts[-1]])
+    if negated or (parts and all(healthy)):
         return -2
     says_no = {"negative", "neg", "absent"}.intersection(parts) or word.endswith("-")
     if says_no and ({"positive", "pos", "present"}.intersection(_words(other)) or other.endswith("+")):
         return -2
-    return -1 if says_no or any(healthy) else 0
+    return -1 if says_no or glued or any(healthy) else 0
 
 
 def list_separator(cells: Sequence[str], findings: Sequence[str] = ()) -> str | None:

@@ -31,7 +31,7 @@ def find_cases(
         raise RarefitError("--long needs one --labels column, and --id, which says which rows are one case.")
     if key is None or options.long:
         return None if key is None else key.name, options.long
-    has_vectors, n_cases = bool(options.images or options.embeddings), len(key.cells.unique())
+    has_vectors, n_cases = bool(options.images or options.embeddings), len(key.text.names)
     image = _names_images(key) or (has_vectors and bool(options.id))
     apart = options.group and (not image or options.group not in sheet or sheet[options.group] is key)
     if apart or not n_cases + max(3, n_cases // 50) <= sheet.n_rows <= n_cases**2 or key.categories.n_missing:
@@ -58,7 +58,7 @@ def _case_column(sheet: Sheet, labels: Sequence[str]) -> Column | None:
     """The finest of the image names, or else of the ids."""
     others = [column for name, column in sheet.items() if name not in labels]
     ids = list(filter(_names_images, others)) or list(filter(is_named_id, others))
-    return max(ids, key=lambda column: len(column.cells.unique()), default=None)
+    return max(ids, key=lambda column: len(column.text.names), default=None)
 
 
 def _lists_findings(label: Column, first: np.ndarray, boxed: bool) -> bool:

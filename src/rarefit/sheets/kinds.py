@@ -75,7 +75,8 @@ def _kind(column: Column) -> tuple[Kind, list[Note]]:
     n_codes = sum(n for word, n in numbers.words.items() if _CODE.fullmatch(word))
     named = is_named(column, r"(.+ )?id") and counts @ (values % 1 > 0) <= slips
     named = named or is_named(column, r"(.+ )?code")
-    if named or n_codes > slips or len(_ZERO_PADDED.findall("\n".join(column.sample))) > 1:
+    padded = len(_ZERO_PADDED.findall("\n".join(column.sample))) > 1
+    if named or n_codes > slips or (padded and values[:10].tolist() != list(range(10))):  # 000, 001: a count.
         message = f"{name!r} holds codes, by its cells or by its name, so it was read as categories."
         return "category", [Note("note", "codes", name, message)]
     n_words = sum(numbers.words.values())

@@ -18,7 +18,7 @@ from rarefit.text import quoted
 PATIENT_IN_PATH = re.compile(r"(?:^|[/\\])((?:patient|subject|sub)[-_]?\d+)", re.IGNORECASE)
 
 _TRAITS = {"sex": r"sex[eo]?|gender|male|female|geschlecht|性别", "age": r"age|âge|alter|edad|年龄"}
-_COMPARED_GROUPS = 300
+_COMPARED_GROUPS = 200
 _LONGEST_FOLLOW_UP = 15  # Years.
 
 

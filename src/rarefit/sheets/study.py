@@ -151,7 +151,7 @@ class Study:
         if scheme.layout == "list":
             return f"Labels: {len(scheme.names)}, listed in {scheme.columns[0]!r}: {quoted(scheme.names)}"
         positive = quoted({fold(value): value for value in scheme.positive.values()}.values())
-        return f"Label{'s' * (len(scheme.names) > 1)}: {quoted(scheme.names)}; positive value: {positive}"
+        return f"Label{'s' if scheme.names[1:] else ''}: {quoted(scheme.names)}; positive value: {positive}"
 
     def _describe_patients(self) -> str:
         if self.grouping is None:
