@@ -28,7 +28,7 @@ def as_seen(path: Path, recipe: Recipe) -> dict[int, Image.Image]:
 
 def squares(picture: Picture, recipe: Recipe) -> dict[int, Image.Image]:
     """Stretched, where the usual centre crop would cut off the edges of the lungs."""
-    # Averaging blocks of pixels first is four times as fast, and moves a grey by less than int8 does.
+    # Averaging blocks of pixels first is several times as fast, and changes them by under a grey level.
     size, gap = (recipe.size, recipe.size), 2 if recipe.precision == "int8" else None
     return {n: image.resize(size, Image.Resampling.BICUBIC, None, gap) for n, image in picture.slices.items()}
 
