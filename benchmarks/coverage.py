@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the truth, in simulations where it is known.
 
-    python -m benchmarks.coverage [--repeats N] [--part scores|validation|train]
+    python -m benchmarks.coverage [--repeats N] [--part scores|validation|train|censoring|rare|seeds]
 
 Patients have one to five rows that resemble one another. The tests run the same studies, fewer times.
 """
@@ -13,6 +13,7 @@ from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import average_precision_score
 
 import rarefit
 from benchmarks.harness import print_table
@@ -23,6 +24,7 @@ from rarefit.metrics.scoring import ScoredLabel
 
 NORMAL = NormalDist()
 PREVALENCE = 0.1
+PARTS = ("scores", "validation", "train", "censoring", "rare", "seeds")
 SCORE_METRICS = ("auroc", "sensitivity", "observed_over_expected")
 OTHER_METRICS = ("average_precision", "brier", "log_loss", "calibration_intercept", "calibration_slope")
 OTHER_METRICS += ("specificity", "ppv", "npv", "f1")
@@ -160,6 +162,126 @@ STUDIES = [
 ]
 
 
+def censored_cohort(rng: np.random.Generator, n_patients: int) -> pd.DataFrame:
+    """Half of the patients leave before five years. `truth` is what would have been seen without that."""
+    X = rng.normal(size=(n_patients, 3))
+    risk = sigmoid(X @ [0.9, 0.5, 0] - 1.3)
+    event, leaving = rng.exponential(5 / -np.log1p(-risk)), rng.exponential(5.7, n_patients)
+    outcomes = {
+        "years": np.minimum(event, leaving),
+        "died": 1 * (event <= leaving),
+        "truth": 1 * (event <= 5),
+    }
+    return pd.DataFrame(X).add_prefix("x").assign(risk=risk, **outcomes)
+
+
+def censored_results(n_patients: int, repeats: int, trained: bool) -> pd.DataFrame:
+    """By metric, the mean `value` and `truth`, and how often the interval `covered` the truth.
+
+    The truth is that of the true risks, or of each `trained` model, among many patients who all stayed.
+    """
+    rng, followed = np.random.default_rng(n_patients), {"time": "years", "horizon": 5}
+    everyone = censored_cohort(rng, 30_000 if trained else 300_000)
+
+    def true_values(risk: pd.Series) -> pd.Series:
+        cohort = Cohort.of(len(risk))
+        estimates = ScoredLabel.of(everyone["truth"], risk, risk >= 0.25, cohort).estimates()
+        values = {name: estimate.value for name, estimate in estimates.items()}
+        return pd.Series(values | {"observed_risk": everyone["truth"].mean()})
+
+    tables, truth = [], true_values(everyone["risk"])
+    for _ in range(repeats):
+        sheet = censored_cohort(rng, n_patients)
+        if trained:
+            run = rarefit.train(sheet, "died", features="x*", threshold=0.25, **followed)
+            truth = true_values(run.model.predict(everyone)["died_risk"])
+        else:
+            run = rarefit.evaluate(sheet, "died", scores="risk", threshold=0.25, **followed)
+        tables.append(run.metrics.join(truth.rename("truth"), on="metric").dropna())
+    table = pd.concat(tables).eval("covered = low <= truth <= high")
+    return table.groupby("metric", sort=False)[["value", "truth", "covered"]].mean()
+
+
+def precision_ratios(positives: int, n_rows: int, n_features: int, auroc: float, repeats: int) -> np.ndarray:
+    """The mean reported average precision, and that averaged over folds, over the final models' true one."""
+    rng, shift = np.random.default_rng(positives), Study(positives, n_features, auroc).shift
+
+    def sheet(n: int) -> pd.DataFrame:
+        y = np.arange(n) < n * positives / n_rows
+        return (
+            pd.DataFrame(y[:, None] * shift + rng.normal(size=(n, n_features)))
+            .add_prefix("x")
+            .assign(y=1 * y)
+        )
+
+    new, found = sheet(100_000), []
+    for _ in range(repeats):
+        run = rarefit.train(rows := sheet(n_rows), "y")
+        folds = rows.join(run.predictions).groupby("fold")
+        by_fold = np.mean([average_precision_score(own["y"], own["y_risk"]) for _, own in folds])
+        truth = average_precision_score(new["y"], rarefit.predict(run.model, new)[0]["y_risk"])
+        found.append([run.metrics.set_index("metric")["value"]["average_precision"], by_fold, truth])
+    *estimates, truth = np.mean(found, axis=0)
+    return np.array(estimates) / truth
+
+
+def bend_coverage(positives: int, repeats: int) -> tuple[float, float]:
+    """How often the calibration band holds a true curve with a dip: over all points, and at the deepest."""
+    rng, everywhere, deepest = np.random.default_rng(positives), [], []
+
+    def true_risk(logit: np.ndarray) -> np.ndarray:
+        return sigmoid(logit - 1.5 * np.exp(-((logit + 1.5) ** 2)))
+
+    for _ in range(repeats):
+        logit = rng.normal(-3, 1.6, round(positives / 0.08))
+        y, risk = rng.random(len(logit)) < true_risk(logit), sigmoid(logit)
+        curve = ScoredLabel.of(y, risk, risk > 0.1, Cohort.of(len(y))).curves()["calibration"]
+        at = np.log(curve["risk"] / (1 - curve["risk"]))
+        covered = (curve["low"] <= true_risk(at)) & (true_risk(at) <= curve["high"])
+        everywhere.append(covered.mean())
+        deepest.append(covered[np.abs(at + 1.5).argmin()])
+    return float(np.mean(everywhere)), float(np.mean(deepest))
+
+
+def _seed_rows(n_seeds: int) -> Iterator[list[object]]:
+    for n_rows in (100, 189, 500, 1000):
+        rng = np.random.default_rng(n_rows)
+        X = rng.normal(size=(n_rows, 8))
+        sheet = (
+            pd.DataFrame(X)
+            .add_prefix("x")
+            .assign(y=1 * (X[:, :4].sum(axis=1) / 2.5 + rng.logistic(size=n_rows) > 1))
+        )
+        runs = [
+            [rarefit.train(sheet, "y", seed=seed, repeats=n) for seed in range(n_seeds)] for n in (1, None)
+        ]
+        once, repeated = (np.std([run.metrics["value"][0] for run in own]) for own in runs)
+        yield [n_rows, once, repeated, repeated / once]
+
+
+def _print_designs(part: str, repeats: int) -> None:
+    if part == "censoring":
+        for n_patients, trained in [(300, False), (1500, False), (400, True), (2000, True)]:
+            table = censored_results(n_patients, repeats if trained else 5 * repeats, trained)
+            print(f"\n{n_patients:,} patients, {'through train' if trained else 'fixed scores'}\n")
+            print_table(["Metric", "Mean", "Truth", "Coverage"], table.itertuples())
+    elif part == "rare":
+        studies = [
+            (20, 200, 5, 0.7),
+            (20, 2000, 2, 0.75),
+            (20, 2000, 5, 0.85),
+            (35, 1000, 10, 0.8),
+            (50, 5000, 3, 0.7),
+        ]
+        header = ["Positives", "Rows", "Features", "Best AUROC", "Reported / true", "By fold / true"]
+        print_table(header, ([*study, *precision_ratios(*study, repeats)] for study in studies))
+        print()
+        bends = ([positives, *bend_coverage(positives, 5 * repeats)] for positives in (20, 50, 500))
+        print_table(["Positives", "Band holds the curve", "At the bend"], bends)
+    else:
+        print_table(["Rows", "SD of AUROC, one repeat", "Default", "Ratio"], _seed_rows(30))
+
+
 def _score_rows(repeats: int) -> Iterator[list[object]]:
     for positive_patients in (50, 10):
         for auroc in (0.65, 0.8, 0.95):
@@ -180,17 +302,19 @@ def main() -> None:
     parser.add_argument(
         "--repeats", type=int, default=200, help="for each row; fixed scores get ten times more"
     )
-    parser.add_argument("--part", choices=["scores", "validation", "train"], action="append")
+    parser.add_argument("--part", choices=PARTS, action="append")
     options = parser.parse_args()
-    for part in options.part or ["scores", "validation", "train"]:
+    for part in options.part or PARTS:
         print(f"\nCoverage: {part}\n")
         if part == "scores":
             header = ["Positive patients", "AUROC", *SCORE_METRICS, *OTHER_METRICS]
             print_table(header, _score_rows(10 * options.repeats))
-        else:
+        elif part in ("validation", "train"):
             header = ["Positive patients", "Features", "Best AUROC", "Reported", "Plain", "Width ratio"]
             run = through_train if part == "train" else through_validation
             print_table(header, _validated_rows(run, options.repeats))
+        else:
+            _print_designs(part, options.repeats)
 
 
 if __name__ == "__main__":
