@@ -124,14 +124,14 @@ def through_validation(study: Study, rng: np.random.Generator) -> Trial:
     return Trial(ranking, interval.low, interval.high, NORMAL.cdf(gap / np.sqrt(2)))
 
 
-def through_train(study: Study, rng: np.random.Generator) -> Trial:
+def through_train(study: Study, rng: np.random.Generator, **options: object) -> Trial:
     """The truth is measured on 10,000 new patients, since the model may be curved."""
 
     def sheet(X: np.ndarray, y: np.ndarray, patient: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(X).add_prefix("x").assign(y=y.astype(int), patient=patient)
 
     X, y, patient = study.draw(rng)
-    run = rarefit.train(sheet(X, y, patient), labels="y", group="patient")
+    run = rarefit.train(sheet(X, y, patient), labels="y", group="patient", **options)
     interval = run.metrics.set_index("metric").loc["auroc"]
     fold = run.predictions["fold"].to_numpy(int)
     ranking = Ranking(y, run.predictions["y_risk"].to_numpy(), Cohort.of(len(y), patient, fold))

@@ -256,8 +256,8 @@ class Options:
         VALIDATION, "N|COL", "Default: 5. A column leaves out one site at a time.",
         "train", 5, _count_or_column)
     repeats: int | None = _option(
-        VALIDATION, "N", "Repeats of the cross-validation. Default: 10 on small data, falling to 1 by 1,700 "
-        "rows.", "train", read=_count)
+        VALIDATION, "N", "Repeats of the cross-validation. Default: 10 up to 1,000 rows, and 1 from 1,600.",
+        "train", read=_count)
     compare: bool = _option(
         VALIDATION, "", "Also validate each weighting or strategy.", "train", False, _switch)
     subgroup: Texts = _option(

@@ -1,6 +1,7 @@
 """Against values computed in R, on a network's scores for 1,000 chest X-rays of 529 patients."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from scipy.special import logit
 
 from rarefit.metrics.intervals import Cohort, Z
+from rarefit.metrics.risks import CalibrationLine
 from rarefit.metrics.scoring import FN, FP, TN, TP, ScoredLabel
 from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.solver.newton import fit_line
@@ -52,8 +54,11 @@ def test_calibration_line_and_its_model_errors(sheet, name, expected):
         expected["calibration"],
     )
     assert tuple(map(float, fit_line(y, logits))) == close((line["intercept_of_slope_model"], line["slope"]))
-    assert scored(sheet, name).line.intercept().error == close(line["intercept_se"])
-    assert scored(sheet, name).line.slope().error == close(line["slope_se"])
+    # With draws that never vary, the model's own error is all that is left.
+    cohort = Cohort.of(len(y))
+    fitted = CalibrationLine(y, logits, replace(cohort, multiplicity=np.ones_like(cohort.multiplicity)))
+    for part, estimate in {"intercept": fitted.intercept(1), "slope": fitted.slope(1)}.items():
+        assert estimate.high - estimate.value == close(line[f"{part}_se"])
 
 
 @each_label

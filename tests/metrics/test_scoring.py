@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import metrics as sk
+from sklearn.linear_model import LogisticRegression
 
 from rarefit.metrics.intervals import Cohort, Z, average, difference
 from rarefit.metrics.risks import odds_factor, restate
@@ -33,12 +34,10 @@ def study(seed, n=300, level=-2):
 
 
 def scored(y, risk, groups=None, fold=None, population=None, weight=None, by_site=False):
+    if population and 0 < (share := (y == 1).sum() / max((y >= 0).sum(), 1)) < 1:
+        weight = np.where(y, 1, odds_factor(population, share))
     cohort = replace(Cohort.of(len(y), groups, fold, weight=weight), by_site=by_site)
-    share = (y == 1).sum() / max((y >= 0).sum(), 1)
-    negative_weight = odds_factor(population, share) if population and 0 < share < 1 else 1
-    return ScoredLabel.of(
-        y, risk, risk >= 0.2, cohort, negative_weight, probabilities=are_probabilities(risk)
-    )
+    return ScoredLabel.of(y, risk, risk >= 0.2, cohort, probabilities=are_probabilities(risk))
 
 
 @pytest.mark.parametrize("population", [None, 0.01])
@@ -62,10 +61,13 @@ def test_draws_are_the_metrics_of_resampled_patients():
         weights = cohort.multiplicity[cohort.bundle, draw].astype(float)
         assert weights.sum() == 300 and (weights.reshape(-1, 3).std(axis=1) == 0).all()
         for metric, peer in PEERS.items():
-            assert found[metric].draws[draw] == pytest.approx(peer(y, risk, weights), rel=1e-5), metric
+            expected, value = peer(y, risk, weights), found[metric].value
+            if metric == "average_precision":  # Its draws follow the tangent.
+                expected = value + 1e6 * (peer(y, risk, 1 + (weights - 1) / 1e6) - value)
+            assert found[metric].draws[draw] == pytest.approx(expected, rel=1e-5), metric
 
 
-def test_bundles_and_steps_keep_the_variance_of_average_precision():
+def test_bundles_and_tangents_keep_the_variance_of_average_precision():
     rng = np.random.default_rng(0)
     risk = expit(rng.normal(-2, 1.3, 4000))
     y = rng.random(4000) < risk
@@ -152,7 +154,39 @@ def test_risks_rounded_to_zero_do_not_flatten_the_slope():
 def test_the_calibration_curve_shows_inflated_risks():
     y, risk = study(5, 50_000)
     curve = scored(y, restate(risk, 0.2, 0.5)).curves()["calibration"]
-    assert curve["observed"] == pytest.approx(restate(curve["risk"], 0.5, 0.2), abs=0.025)
+    errors = np.abs(curve["observed"] - restate(curve["risk"], 0.5, 0.2))
+    assert errors.mean() < 0.015 and (errors < curve["high"] - curve["low"]).all()
+
+
+def test_the_calibration_curve_does_not_smooth_over_a_sparse_middle():
+    rng = np.random.default_rng(0)
+    risk = np.r_[expit(rng.normal(-5, 1.5, 900)), expit(rng.normal(5, 1.5, 300)), np.linspace(0.3, 0.7, 20)]
+    y = (rng.random(len(risk)) < risk) & (np.abs(risk - 0.5) > 0.21)
+    curve = pd.DataFrame(scored(y, risk).curves()["calibration"]).query("0.4 < risk < 0.6")
+    assert len(curve) > 2 and (curve["observed"] < 0.1).all() and (curve["high"] < curve["risk"]).all()
+
+
+def test_the_slope_within_sites_has_an_intercept_for_each():
+    (y, risk), rng = study(8, 900), np.random.default_rng(0)
+    site, weight = np.arange(900) % 3, rng.uniform(0.2, 3, 900)
+    logit = 2 * np.log(risk / (1 - risk)) + site
+    found = scored(y, expit(logit), fold=site, weight=weight, by_site=True).estimates()
+    peer = LogisticRegression(C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    slope = peer.fit(np.column_stack([logit, np.eye(3)[site]]), y, weight).coef_[0, 0]
+    assert found["calibration_slope"].value == pytest.approx(slope)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_weighted_estimates_match_scikit_learn_and_their_scale_plays_no_part(seed):
+    (y, risk), weight = study(seed), np.random.default_rng(seed).lognormal(size=300)
+    found, scaled = (scored(y, risk, weight=weight * scale).estimates() for scale in (1, 1e4))
+    assert found["auroc"].value == pytest.approx(sk.roc_auc_score(y, risk, sample_weight=weight))
+    for metric, peer in PEERS.items():
+        assert found[metric].value == pytest.approx(peer(y, risk, weight)), metric
+    for metric, one in found.items():
+        assert (scaled[metric].low, scaled[metric].high) == pytest.approx((one.low, one.high), rel=1e-4), (
+            metric
+        )
 
 
 def test_the_grid_and_the_histogram_count_every_row():

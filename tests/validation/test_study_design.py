@@ -174,7 +174,7 @@ def test_repeats_steady_the_estimates_and_the_first_is_written():
 
 
 def test_repeats_fall_off_with_rows_labels_terms_and_folds():
-    assert [default_repeats(n, 1, 20, 5) for n in (189, 1000, 1500, 9000)] == [10, 5, 2, 1]
+    assert [default_repeats(n, 1, 20, 5) for n in (189, 1000, 1500, 9000)] == [10, 10, 2, 1]
     assert [default_repeats(200, *sizes) for sizes in [(14, 20, 5), (1, 768, 5), (1, 20, 50)]] == [1, 1, 1]
 
 

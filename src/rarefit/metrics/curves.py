@@ -7,26 +7,26 @@ import numpy as np
 
 from rarefit.metrics.intervals import times_odds, wilson
 from rarefit.metrics.ranking import Ranking
-from rarefit.metrics.risks import logits
 
 Columns = dict[str, np.ndarray]
 
 _BINS = 64
 _POINTS = 31
 _WIDEST_WINDOW = 0.4  # In logits. A wider one would carry the outcomes at 20% and 80% over to 50%.
-_TAIL = 4  # Logits this far beyond both the mean risk and one half are taken together.
+_TAIL = 0.02  # Risks under this share of the mean are taken together, and likewise near 1.
 _FEWEST_ROWS = 3
 
 
-def calibration_curve(ranking: Ranking, risk: np.ndarray, logit: np.ndarray) -> Columns:
+def calibration_curve(ranking: Ranking, risk: np.ndarray) -> Columns:
     """Mean outcome against mean risk in a Gaussian window that slides along the logits.
 
     Both are averaged alike, so right risks lie on the diagonal however wide the window is. The band is
     found with each outcome's rows in units of their own weight, as in `Tally.share`.
     """
     y, cohort, (positive, negative) = ranking.y, ranking.cohort, ranking.sides
-    middle = float(logits(np.array([risk.mean()]))[0])
-    logit = np.clip(logit, min(middle, 0) - _TAIL, max(middle, 0) + _TAIL)
+    mean = np.clip(risk.mean(), 1e-12, 1 - 1e-12)
+    clipped = np.clip(risk, min(mean, 0.5) * _TAIL, 1 - min(1 - mean, 0.5) * _TAIL)
+    logit = np.log(clipped / (1 - clipped))
     low, step = logit.min(), max(np.ptp(logit) / (_BINS - 1), 1e-6)
     bins = ((logit - low) / step + 0.5).astype(np.intp)
     information = np.bincount(bins, risk * (1 - risk), _BINS) / cohort.repeats
@@ -57,7 +57,7 @@ def _windows(logit: np.ndarray, information: np.ndarray, widest: float) -> np.nd
     first, last = np.arctan(np.exp(logit[[0, -1]] / 2))
     squares = (2 * np.log(np.tan(np.linspace(first, last, _POINTS)))[:, None] - logit) ** 2
     widest = max(widest, logit[1] - logit[0])
-    width = widest * (1 + np.exp(-squares / (2 * widest**2)) @ information / 50) ** -0.2
+    width = widest * (1 + np.exp(-squares / (2 * widest**2)) @ information / 10) ** -0.2
     return np.exp(-squares / (2 * width[:, None] ** 2))
 
 

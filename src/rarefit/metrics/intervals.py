@@ -5,7 +5,7 @@ followed by its bootstrap draws, in which NaN marks a draw where it is undefined
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -155,7 +155,9 @@ class Cohort:
         n_patients = int(patient.max(initial=0)) + 1
         n_bundles = min(n_patients, BUNDLES)
         rng = np.random.default_rng(seed)
-        bundle = rng.permuted((np.arange(n_patients) % n_bundles).astype(np.int16))[patient].astype(np.intp)
+        # Among very many patients, chance makes the bundles equal enough, and is far quicker than a shuffle.
+        order = rng.permutation(n_patients) if n_patients < 1e5 else rng.integers(n_bundles, size=n_patients)
+        bundle = (order % n_bundles)[patient]
         picks = rng.integers(n_bundles, size=(n_bundles, DRAWS)) * DRAWS + np.arange(DRAWS)
         multiplicity = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
         fold = np.zeros(n_rows, dtype=int) if fold is None else fold
@@ -250,12 +252,7 @@ class Tally:
 
     def _unit(self, cells: list[int]) -> float:
         """The typical weight of the cells' rows. One row of their pairs is added, as they may be empty."""
-        counts, squares = self.counts[:, 0].tolist(), self.squares.tolist()
-
-        def sums(among: Collection[int]) -> tuple[float, float]:
-            return sum(squares[k] for k in among), sum(counts[k] for k in among)
-
-        square, count = sums({*cells, *(cell ^ 1 for cell in cells)})
-        usual = square / count if count else sum(squares) / sum(counts)
-        square, count = sums(cells)
-        return (square + usual**2) / (count + usual)
+        counts, pairs = self.counts[:, 0], list({*cells, *(cell ^ 1 for cell in cells)})
+        among = pairs if counts[pairs].any() else slice(None)
+        usual = self.squares[among].sum() / counts[among].sum()
+        return (self.squares[cells].sum() + usual**2) / (counts[cells].sum() + usual)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,9 +9,10 @@ import pandas as pd
 from rarefit.metrics.caveats import caveats
 from rarefit.metrics.curves import Columns
 from rarefit.metrics.intervals import Cohort, Estimate, Z
+from rarefit.metrics.names import LABEL_METRICS
 from rarefit.metrics.observed import MACRO, Estimates, Observed, Results, compare
 from rarefit.metrics.risks import odds_factor
-from rarefit.metrics.scoring import SIZE_COLUMNS, are_probabilities, flag_counts, sizes
+from rarefit.metrics.scoring import are_probabilities, flag_counts, sizes
 from rarefit.notes import Note
 from rarefit.rows import Predictions, Rows
 
@@ -75,29 +75,8 @@ class Measured:
     repeats: int
 
 
-LABEL_METRICS = (
-    "auroc",
-    "average_precision",
-    "brier",
-    "log_loss",
-    "observed_over_expected",
-    "calibration_intercept",
-    "calibration_slope",
-    "threshold",
-    "sensitivity",
-    "specificity",
-    "ppv",
-    "npv",
-    "f1",
-)
 _METRIC_COLUMNS = ["split", "label", "metric", "value", "low", "high"]
-_CURVE_COLUMNS = {
-    "roc": "false_positive_rate sensitivity",
-    "precision_recall": "recall precision",
-    "calibration": "risk observed low high",
-    "spread": "left right positives negatives",
-    "grid": "threshold tp fp fn tn sensitivity specificity ppv npv net_benefit treat_all",
-}
+_CURVES = ("roc", "precision_recall", "calibration", "spread", "grid")
 
 
 def measure(
@@ -143,23 +122,24 @@ def measure(
         cross_validated=cv is not None,
     )
     thresholds = np.full(n_labels, np.nan) if thresholds is None else thresholds
+    # One label's rows are held at a time.
     labels = [_measure_label(observed, predictions, j, float(thresholds[j]), cv) for j in range(n_labels)]
-    observed, by_label = replace(observed, z=[one.z for one in labels]), [one.estimates for one in labels]
-    results, counts = observed.results(by_label, predictions), pd.DataFrame([one.counts for one in labels])
+    by_label, count_rows, curves, z = map(list, zip(*labels, strict=True))
+    observed, counts = replace(observed, z=z), pd.DataFrame(count_rows)
+    results = observed.results(by_label, predictions)
     by_subgroup, subgroup_sizes = _by_subgroup(observed, predictions, subgroups or {}, cv)
-    curves = {name: one.curves for name, one in zip(names, labels, strict=True)}
     return Measured(
         split,
         metrics=pd.DataFrame(_metric_rows(split, results), columns=_METRIC_COLUMNS),
         comparison=_stacked("variant", split, compare(observed, variants or {}, costs or {})),
         subgroups=_stacked("subgroup", split, by_subgroup),
-        subgroup_counts=pd.DataFrame(subgroup_sizes, columns=["subgroup", "label", *SIZE_COLUMNS]),
+        subgroup_counts=pd.DataFrame(subgroup_sizes),
         counts=counts,
         confusion=observed.confusion(predictions),
         by_site=observed.cohort.by_site,
         repeats=repeats,
         notes=caveats(observed, predictions, counts, by_label),
-        **{table: _curve_table(table, curves) for table in _CURVE_COLUMNS},
+        **{table: _curve_table(table, names, curves) for table in _CURVES},
     )
 
 
@@ -178,25 +158,18 @@ def _negative_weight(rows: Rows, j: int, population: np.ndarray | None) -> float
     return float(odds_factor(population[j], prevalence))
 
 
-class _LabelSummary(NamedTuple):
-    """All that is kept of a label, so that one label's rows are held at a time."""
-
-    estimates: Estimates
-    counts: dict[str, object]
-    curves: dict[str, Columns]
-    z: float
-
-
 def _measure_label(
     observed: Observed, predictions: Predictions, j: int, threshold: float, cv: CrossValidation | None
-) -> _LabelSummary:
+) -> tuple[Estimates, dict[str, object], dict[str, Columns], float]:
+    """Its estimates, counts and curves, and the normal quantile of its intervals."""
     label = observed.scored(predictions, j)
     if cv:
         label = replace(label, z=label.ranking.widened_z(cv.n_features))
     estimates = observed.estimates(label, j) | {"threshold": Estimate(threshold)}
     counts = {"label": observed.names[j], **sizes(label), "in_macro": observed.in_macro(estimates, j)}
+    counts["prevalence"] = observed.rows.uncensored().prevalence(j)
     curves = label.curves(threshold) if observed.reports(j) else {}
-    return _LabelSummary(estimates, counts | flag_counts(label, threshold), curves, label.z)
+    return estimates, counts | flag_counts(label, threshold), curves, label.z
 
 
 def _by_subgroup(
@@ -243,11 +216,11 @@ def _stacked(column: str, split: str, results: Mapping[str, Results]) -> pd.Data
     return pd.DataFrame(rows, columns=[column, *_METRIC_COLUMNS])
 
 
-def _curve_table(table: str, curves: Mapping[str, Mapping[str, Columns]]) -> pd.DataFrame:
-    parts = {label: tables[table] for label, tables in curves.items() if table in tables}
-    names = _CURVE_COLUMNS[table].split()
-    if not parts:
-        return pd.DataFrame(columns=["label", *names])
-    labels = [label for label, columns in parts.items() for _ in columns[names[0]]]
-    stacked = {name: np.concatenate([columns[name] for columns in parts.values()]) for name in names}
+def _curve_table(table: str, names: Sequence[str], curves: Sequence[Mapping[str, Columns]]) -> pd.DataFrame:
+    parts = {name: own[table] for name, own in zip(names, curves, strict=True) if table in own}
+    columns = next(iter(parts.values()), {})
+    labels = np.repeat(
+        np.array(list(parts), object), [len(next(iter(own.values()))) for own in parts.values()]
+    )
+    stacked = {name: np.concatenate([own[name] for own in parts.values()]) for name in columns}
     return pd.DataFrame({"label": labels, **stacked})

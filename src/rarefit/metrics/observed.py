@@ -48,12 +48,14 @@ class Observed:
             with np.errstate(invalid="ignore"):  # A draw may hold no row.
                 mean_risk = np.divide(*cohort.totals(risk, np.ones(1)))
             cohort = replace(cohort, weight=cohort.weight * self.rows.censoring_weights())
+        y = self.rows.indicator(j)
+        if self.negative_weight[j] != 1:
+            cohort = replace(cohort, weight=cohort.weight * np.where(y, 1, self.negative_weight[j]))
         return ScoredLabel.of(
-            self.rows.indicator(j),
+            y,
             risk,
             predictions.decision == j if self.multiclass else predictions.decision[:, j],
             cohort,
-            self.negative_weight[j],
             probabilities=self.probabilities[j],
             mean_risk=mean_risk,
             cross_validated=self.cross_validated,

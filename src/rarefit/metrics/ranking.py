@@ -15,7 +15,6 @@ import numpy as np
 from rarefit.metrics.intervals import Cohort, Estimate, Z, share_estimate, variance, wilson
 from rarefit.metrics.thresholds import Ladder
 
-_STEPS = 48  # Of the precision-recall curve in a bootstrap draw.
 _FEW_PATIENTS = 15
 
 
@@ -52,7 +51,7 @@ class Ranking:
     def _folds(self) -> _Folds:
         ladder, fold, n_rungs = self.ladder, self.cohort.fold, len(self.ladder.scores)
         if not fold.any():
-            return _Folds(ladder, np.array([0, ladder.positives]), np.array([0, ladder.negatives]))
+            return _Folds(ladder, *ladder.above(np.array([np.inf, -np.inf])))
         ladder = Ladder.of(self.y, -n_rungs * fold - ladder.rung, self.cohort.weight)
         return _Folds(ladder, *ladder.above(1 - n_rungs * np.arange(fold.max() + 2)))
 
@@ -70,7 +69,7 @@ class Ranking:
         return self.sides[0].patients, self.sides[1].patients
 
     @property
-    def _effective(self) -> tuple[float, float]:
+    def effective(self) -> tuple[float, float]:
         return self.sides[0].effective, self.sides[1].effective
 
     @property
@@ -122,7 +121,7 @@ class Ranking:
         if not self.pairs:
             return Z * math.sqrt(3)
         lead = self._placements[0] - 0.5
-        error = math.sqrt(max(self.auroc_variance, _model_variance(0.5 + lead, *self._effective)))
+        error = math.sqrt(max(self.auroc_variance, _model_variance(0.5 + lead, *self.effective)))
         t = max(lead / max(error, 1e-12) - Z, 0)  # Some of the lead may itself be luck.
         ratio = t * t / (2 * max(n_features, 1))
         noise = 1 / (1 + ratio + math.sqrt(ratio * (ratio + 2)))
@@ -137,9 +136,9 @@ class Ranking:
         if varies := self.auroc_variance > 0 and 0 < area < 1:
             odds, reach = area / (1 - area), z * math.sqrt(self.auroc_variance) / (area * (1 - area))
             ends += [odds / (odds + math.exp(side * reach)) for side in (1, -1)]
-        fewest = min(self._effective)
+        fewest = min(self.effective)
         if not varies or fewest < _FEW_PATIENTS or fewest * min(area, 1 - area) < 1:
-            ends += _newcombe(area, *self._effective, z)
+            ends += _newcombe(area, *self.effective, z)
         return Estimate(area, min(ends), max(ends), area + self.cohort.totals(errors)[0, 1:], z)
 
     @cached_property
@@ -152,31 +151,32 @@ class Ranking:
         tie_break = 1e-9 * self.ladder.rung / len(share)
         return Ladder.of(self.y, -share - tie_break, self.cohort.weight)
 
-    def average_precision(self, z: float) -> Estimate:
-        """The mean, over positives, of the precision at their score."""
+    def average_precision(self, z: float, own_share: float = 1.0) -> Estimate:
+        """The mean, over positives, of the precision at their score. Draws follow each row's influence.
+
+        A positive counts towards its own precision, which flatters a rare label. An `own_share` of 0.5
+        removes most of that.
+        """
         if not self.pairs:
             return Estimate()
-        ladder = self._pooled
-        gains = _gains(ladder.tp)
-        rungs = np.flatnonzero(gains)
-        value = min(float(gains[rungs] @ _precision(ladder.tp[rungs], ladder.fp[rungs]) / gains.sum()), 1.0)
-        stepped = self._stepped_precision(_thinned(rungs))
-        values = np.append(value, stepped[1:] + value - stepped[0])
+        ladder, positive = self._pooled, np.flatnonzero(self.y)
+        gains, flagged = _gains(ladder.tp) / ladder.positives, ladder.tp + ladder.fp
+        precision = ladder.tp / flagged
+        rungs, weight = ladder.rung[positive], self.cohort.weight[positive]
+        at_positives = 1 - ladder.fp[rungs] / (flagged[rungs] - (1 - own_share) * weight)
+        value = float(np.average(at_positives, weights=weight))
+        # A row counts in the precision at its own rung and at every lower one.
+        raised, lowered = (
+            np.cumsum((gains * each / flagged)[::-1])[::-1] for each in (1 - precision, precision)
+        )
+        influence = -lowered[ladder.rung]
+        influence[positive] = raised[rungs] + (at_positives - value) / ladder.positives
+        values = np.append(value, value + self.cohort.totals(influence)[0, 1:])
         # A little weight on the binomial's size, so that a perfect ranking is not taken as certain.
-        positives = self.sides[0].effective
+        positives = self.effective[0]
         prior = value / positives
         size = (value * (1 - value) + prior) / (variance(values[1:]) + prior / positives)
         return replace(share_estimate(values, size, z), grain=0.0)
-
-    def _stepped_precision(self, ends: np.ndarray) -> np.ndarray:
-        """Average precision in each draw, on a curve whose steps end at these rungs."""
-        ladder, n_steps = self._pooled, len(ends) + 1  # The last holds the negatives below every positive.
-        step = np.repeat(np.arange(n_steps), np.diff(ends, prepend=-1, append=len(ladder.tp) - 1))
-        table = self.cohort.by_bundle(step[ladder.rung] + n_steps * self.y, 2 * n_steps)
-        fp, tp = np.split(
-            self.cohort.resample(table.reshape(2, n_steps, -1).cumsum(axis=1).reshape(table.shape)), 2
-        )
-        return np.einsum("sd,sd->d", _gains(tp), _precision(tp, fp)) / tp[-1]
 
     def roc_curve(self) -> dict[str, np.ndarray]:
         """Folds are averaged with the weights AUROC gives them, so that the area is the AUROC."""
@@ -189,7 +189,7 @@ class Ranking:
     def precision_recall_curve(self) -> dict[str, np.ndarray]:
         ladder, recall = self._pooled, np.arange(101) / 100
         rungs = np.searchsorted(ladder.tp, np.maximum(recall - 1e-12, 1e-12) * ladder.positives)
-        return {"recall": recall, "precision": _precision(ladder.tp[rungs], ladder.fp[rungs])}
+        return {"recall": recall, "precision": ladder.tp[rungs] / (ladder.tp[rungs] + ladder.fp[rungs])}
 
 
 def _side(cohort: Cohort, marked: np.ndarray) -> Side:
@@ -202,27 +202,12 @@ def _side(cohort: Cohort, marked: np.ndarray) -> Side:
 
 
 def _gains(cumulative: np.ndarray) -> np.ndarray:
-    gains = cumulative.copy()
-    gains[1:] -= cumulative[:-1]
-    return gains
+    return cumulative - np.append(0, cumulative[:-1])
 
 
 def _midway(cumulative: np.ndarray) -> np.ndarray:
     """The count above each rung, with ties counting half."""
     return cumulative - _gains(cumulative) / 2
-
-
-def _precision(tp: np.ndarray, fp: np.ndarray) -> np.ndarray:
-    """0 where nothing is flagged."""
-    return tp / (tp + fp + 1e-300)
-
-
-def _thinned(rungs: np.ndarray) -> np.ndarray:
-    """At most _STEPS of them, dense at the top, where precision moves."""
-    if len(rungs) <= _STEPS:
-        return rungs
-    spare = (len(rungs) - _STEPS) * np.linspace(0, 1, _STEPS) ** 2
-    return rungs[np.arange(_STEPS) + spare.astype(int)]
 
 
 def _effective_pairs(area: float, positives: float, negatives: float) -> float:

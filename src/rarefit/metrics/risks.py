@@ -1,8 +1,7 @@
 """Whether risks are right as probabilities: losses, observed over expected, and the calibration line."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,92 +54,57 @@ def _off_zero(risk: np.ndarray) -> np.ndarray:
     return np.maximum(risk, max(risk.min(initial=0.01, where=risk > 0) / 2, EPSILON))
 
 
-@dataclass(frozen=True)
-class Coefficient:
-    """A fitted coefficient, each row's influence on it, and the standard error that the model expects."""
-
-    value: float
-    influence: np.ndarray
-    error: float
-
-    def estimate(self, cohort: Cohort, z: float) -> Estimate:
-        """Each draw is one Newton step away. The model's own standard error is the least allowed."""
-        if not 0 < self.error < math.inf:
-            return Estimate()
-        steps = cohort.totals(self.influence)[0, 1:]
-        return normal_estimate(self.value + np.append(0, steps), self.error * math.sqrt(cohort.repeats), z)
-
-
-@dataclass(frozen=True)
 class CalibrationLine:
-    """logit P(y) = a + b·logit, by weighted maximum likelihood. With `site`, each has an a of its own."""
+    """logit P(y) = a + b·logit, by weighted maximum likelihood. `by_site`, each site has an a of its own."""
 
-    y: np.ndarray
-    logit: np.ndarray
-    weight: np.ndarray
-    site: np.ndarray | None = None
-
-    @cached_property
-    def levels(self) -> np.ndarray:
+    def __init__(self, y: np.ndarray, logit: np.ndarray, cohort: Cohort, by_site: bool = False) -> None:
+        self.logit, self._sign, self._cohort = logit, 2.0 * y - 1, cohort
+        self._site = cohort.fold if by_site else 0
+        observed, expected = (self._by_site(cohort.weight * each) + 1e-6 for each in (y, sigmoid(logit)))
+        self.levels = minimise(partial(self._evaluate, has_slope=False), np.log(observed / expected))
         """Each a, where b is 1."""
-        observed, expected = (self._sum(self.weight * each) + 1e-6 for each in (self.y, sigmoid(self.logit)))
-        return minimise(self._evaluate, np.log(observed / expected))
 
-    def intercept(self) -> Coefficient:
-        residual, variance, _ = self._at(self.levels)
-        return self._coefficient(self.levels[0], residual, variance, np.ones(1))
+    def intercept(self, z: float) -> Estimate:
+        return self._estimate(self.levels[0], self._fitted(self.levels, 1), np.ones(1), z)
 
-    def slope(self) -> Coefficient:
-        theta = minimise(self._evaluate, np.append(self.levels, 1))
-        residual, variance, _ = self._at(theta)
-        curvature = self.weight * variance
-        centres = self._sum(curvature * self.logit) / (self._sum(curvature) + 1e-300)
-        return self._coefficient(theta[-1], residual, variance, self.logit - self._of_rows(centres))
+    def slope(self, z: float) -> Estimate:
+        theta = minimise(partial(self._evaluate, has_slope=True), np.append(self.levels, 1))
+        fitted = self._fitted(theta, theta[-1])
+        curvature = self._cohort.weight * fitted * (1 - fitted)
+        centres = self._by_site(curvature * self.logit) / (self._by_site(curvature) + 1e-300)
+        return self._estimate(theta[-1], fitted, self.logit - centres[self._site], z)
 
-    def _coefficient(
-        self, value: float, residual: np.ndarray, variance: np.ndarray, x: np.ndarray
-    ) -> Coefficient:
-        curvature = self.weight * variance * x**2
-        information = curvature.sum()
-        return Coefficient(
-            float(value), residual * x / information, math.sqrt(curvature @ self.weight) / information
-        )
+    def _estimate(self, value: float, fitted: np.ndarray, x: np.ndarray, z: float) -> Estimate:
+        """Each draw is one Newton step away. The model's own standard error is the least allowed."""
+        cohort, missed = self._cohort, (1 - fitted) * x
+        curvature = cohort.weight * fitted * missed * x
+        if not (information := curvature.sum()) > 0:
+            return Estimate()
+        steps = cohort.totals(self._sign * missed)[0, 1:] / information
+        error = math.sqrt(cohort.repeats * (curvature @ cohort.weight)) / information
+        return normal_estimate(value + np.append(0, steps), error, z)
 
-    def _at(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's residual, its variance, and the fitted risk of its outcome. `theta` may end with b."""
-        slope = theta[-1] if len(theta) > self._n_levels else 1.0
-        of_outcome = sigmoid(self._sign * (slope * self.logit + self._of_rows(theta)))
-        missed = 1 - of_outcome
-        return self._sign * missed, of_outcome * missed, of_outcome
+    def _fitted(self, levels: np.ndarray, slope: float) -> np.ndarray:
+        """The line's risk of each row's own outcome."""
+        return sigmoid(self._sign * (slope * self.logit + levels[self._site]))
 
-    def _evaluate(self, theta: np.ndarray) -> Local:
-        residual, variance, of_outcome = self._at(theta)
-        residual *= self.weight
-        free = slice(len(theta))
+    def _evaluate(self, theta: np.ndarray, has_slope: bool) -> Local:
+        fitted, weight = self._fitted(theta, theta[-1] if has_slope else 1), self._cohort.weight
+        missed, free = weight * (1 - fitted), slice(len(theta))
+        residual = self._sign * missed
 
         def hessian() -> np.ndarray:
-            curvature = self.weight * variance
+            curvature = missed * fitted
             tilted = curvature * self.logit
-            full = np.diag(np.append(self._sum(curvature), tilted @ self.logit))
-            full[-1, :-1] = full[:-1, -1] = self._sum(tilted)
+            full = np.diag(np.append(self._by_site(curvature), tilted @ self.logit))
+            full[-1, :-1] = full[:-1, -1] = self._by_site(tilted)
             return full[free, free]
 
-        gradient = -np.append(self._sum(residual), residual @ self.logit)[free]
-        return Local(-(self.weight @ np.log(of_outcome)), gradient, hessian)
+        gradient = -np.append(self._by_site(residual), residual @ self.logit)[free]
+        return Local(-(weight @ np.log(fitted)), gradient, hessian)
 
-    @cached_property
-    def _sign(self) -> np.ndarray:
-        return 2.0 * self.y - 1
-
-    @cached_property
-    def _n_levels(self) -> int:
-        return 1 if self.site is None else int(self.site.max()) + 1
-
-    def _sum(self, values: np.ndarray) -> np.ndarray:
-        return values.sum(keepdims=True) if self.site is None else np.bincount(self.site, values)
-
-    def _of_rows(self, by_site: np.ndarray) -> np.ndarray:
-        return by_site[0 if self.site is None else self.site]
+    def _by_site(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._site, values) if np.ndim(self._site) else values.sum(keepdims=True)
 
 
 def odds_factor(sample: ArrayLike, population: ArrayLike) -> np.ndarray:

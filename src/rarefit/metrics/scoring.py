@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from rarefit.losses import sigmoid
-from rarefit.metrics import curves, risks
-from rarefit.metrics.intervals import Cohort, Estimate, Tally, Z, normal_estimate
+from rarefit.metrics import curves
+from rarefit.metrics.intervals import Cohort, Estimate, Tally, Z, normal_estimate, times_odds
 from rarefit.metrics.ranking import Ranking
+from rarefit.metrics.risks import CalibrationLine, logits, loss_estimates
 from rarefit.metrics.thresholds import implied_cost
 
 # With fewer positive patients, the folds' differing intercepts often turn a held-out slope negative.
@@ -27,36 +27,24 @@ def are_probabilities(scores: np.ndarray) -> Any:
 class ScoredLabel:
     """The rows in which one label is known and was scored.
 
-    Scores that are not `probabilities` only rank and flag. The cohort's weights include `negative_weight`,
-    which gives the rows a population's prevalence. Under censoring, `mean_risk` holds the estimate and draws
-    over all patients, including those who left early.
+    Scores that are not `probabilities` only rank and flag. Under censoring, `mean_risk` holds the estimate
+    and draws over all patients, including those who left early.
     """
 
     ranking: Ranking
     flag: np.ndarray
-    negative_weight: float = 1.0
     probabilities: bool = True
     mean_risk: np.ndarray | None = None
     cross_validated: bool = False
     z: float = Z
 
     @classmethod
-    def of(
-        cls,
-        y: np.ndarray,
-        score: np.ndarray,
-        flag: np.ndarray,
-        cohort: Cohort,
-        negative_weight: float = 1.0,
-        **settings: Any,
-    ) -> Self:
+    def of(cls, y: np.ndarray, score: np.ndarray, flag: np.ndarray, cohort: Cohort, **settings: Any) -> Self:
         """From labels and flags of 1, 0 or NaN, and scores that may be NaN."""
         y, score, flag = (np.ascontiguousarray(column, dtype=float) for column in (y, score, flag))
         if not (known := ~np.isnan(y + score)).all():
             y, score, flag, cohort = y[known], score[known], flag[known], cohort.take(known)
-        if negative_weight != 1:
-            cohort = replace(cohort, weight=cohort.weight * np.where(y, 1, negative_weight))
-        return cls(Ranking(y == 1, score, cohort), flag, negative_weight, **settings)
+        return cls(Ranking(y == 1, score, cohort), flag, **settings)
 
     @cached_property
     def tally(self) -> Tally:
@@ -66,15 +54,11 @@ class ScoredLabel:
         return Tally.of(cell, 4, cohort)
 
     @cached_property
-    def line(self) -> risks.CalibrationLine:
-        return risks.CalibrationLine(
-            self.ranking.y, risks.logits(self.ranking.score), self.ranking.cohort.weight
-        )
-
-    @cached_property
-    def _line_within_sites(self) -> risks.CalibrationLine:
-        cohort = self.ranking.cohort
-        return replace(self.line, site=cohort.fold) if cohort.by_site else self.line
+    def _lines(self) -> tuple[CalibrationLine, CalibrationLine]:
+        """Through all rows, and within sites."""
+        y, logit, cohort = self.ranking.y, logits(self.ranking.score), self.ranking.cohort
+        line = CalibrationLine(y, logit, cohort)
+        return line, CalibrationLine(y, logit, cohort, by_site=True) if cohort.by_site else line
 
     @np.errstate(divide="ignore", invalid="ignore")  # A draw may lack a class; its NaN is set aside later.
     def estimates(self) -> dict[str, Estimate]:
@@ -83,37 +67,35 @@ class ScoredLabel:
             return {}
         return {
             "auroc": self.ranking.auroc(self.z),
-            "average_precision": self.ranking.average_precision(self.z),
+            "average_precision": self.ranking.average_precision(self.z, 0.5 if self.cross_validated else 1),
             **(self._risk_estimates() if self.probabilities else {}),
             **self._flag_estimates(),
         }
 
     def _risk_estimates(self) -> dict[str, Estimate]:
         ranking, y, cohort, z = self.ranking, self.ranking.y, self.ranking.cohort, self.z
-        estimates = risks.loss_estimates(
-            y, ranking.score, cohort, z, ranking.sides[0].effective, self.mean_risk
-        )
+        estimates = loss_estimates(y, ranking.score, cohort, z, ranking.effective[0], self.mean_risk)
         if self.mean_risk is not None:
             estimates["observed_risk"] = Tally.of(y.astype(np.intp), 2, cohort).share([1], [0], Z)
             estimates["mean_risk"] = normal_estimate(self.mean_risk, 0, z)
         if min(ranking.patients):
-            estimates["calibration_intercept"] = self.line.intercept().estimate(cohort, z)
-            too_few = self.cross_validated and min(ranking.patients) < SLOPE_PATIENTS
-            line = self._line_within_sites if ranking.overlaps and not too_few else None
-            estimates["calibration_slope"] = line.slope().estimate(cohort, z) if line else Estimate()
+            line, within_sites = self._lines
+            has_slope = ranking.overlaps and not (
+                self.cross_validated and min(ranking.patients) < SLOPE_PATIENTS
+            )
+            estimates["calibration_intercept"] = line.intercept(z)
+            estimates["calibration_slope"] = within_sites.slope(z) if has_slope else Estimate()
         return estimates
 
     def _flag_estimates(self) -> dict[str, Estimate]:
-        tally, z = self.tally, self.z
-        sensitivity, overlap = tally.share([TP], [FN], z), tally.share([TP], [FP, FN], z)
+        share = partial(self.tally.share, z=self.z)
+        f1 = share([TP], [FP, FN]).through(lambda overlap: 2 * overlap / (1 + overlap))
         return {
-            "sensitivity": sensitivity,
-            "specificity": tally.share([TN], [FP], z),
-            "ppv": tally.share([TP], [FP], z),
-            "npv": tally.share([TN], [FN], z),
-            "f1": overlap.through(lambda share: 2 * share / (1 + share))
-            if sensitivity.defined
-            else Estimate(),
+            "sensitivity": share([TP], [FN]),
+            "specificity": share([TN], [FP]),
+            "ppv": share([TP], [FP]),
+            "npv": share([TN], [FN]),
+            "f1": f1 if self.ranking.patients[0] else Estimate(),
         }
 
     @np.errstate(divide="ignore", invalid="ignore")
@@ -129,26 +111,17 @@ class ScoredLabel:
             "grid": curves.threshold_grid(ranking, self.probabilities, threshold),
         }
         if self.probabilities:
-            risk, logit = ranking.score, self.line.logit
-            if ranking.cohort.by_site:  # Each site is as far off, on the whole, as all of them together.
-                logit = logit + self._line_within_sites.levels[ranking.cohort.fold] - self.line.levels
-                risk = sigmoid(logit)
-            tables["calibration"] = curves.calibration_curve(ranking, risk, logit)
+            (line, within_sites), risk = self._lines, ranking.score
+            if ranking.cohort.by_site:  # Each site becomes as far off, on the whole, as all of them together.
+                risk = times_odds(risk, np.exp(within_sites.levels - line.levels)[ranking.cohort.fold])
+            tables["calibration"] = curves.calibration_curve(ranking, risk)
         return tables
-
-
-SIZE_COLUMNS = ("rows", "positives", "patients", "positive_patients")
 
 
 def sizes(label: ScoredLabel) -> dict[str, int]:
     positive, negative = label.ranking.sides
-    counts = (
-        positive.rows + negative.rows,
-        positive.rows,
-        label.ranking.cohort.n_patients,
-        positive.patients,
-    )
-    return dict(zip(SIZE_COLUMNS, counts, strict=True))
+    rows = {"rows": positive.rows + negative.rows, "positives": positive.rows}
+    return rows | {"patients": label.ranking.cohort.n_patients, "positive_patients": positive.patients}
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # Without flags, the shares are undefined.
@@ -160,7 +133,6 @@ def flag_counts(label: ScoredLabel, threshold: float) -> dict[str, object]:
     (fn, positives), (tn, negatives) = curves.as_rows(label.ranking, shares[1], shares[0])
     cleared, false_alarms, missed, found = 1000 * cells / cells.sum()
     return {
-        "prevalence": totals[1] / (totals[1] + totals[0] / label.negative_weight),
         "assumed_prevalence": totals[1] / totals.sum(),
         "probabilities": label.probabilities,
         "threshold": threshold,

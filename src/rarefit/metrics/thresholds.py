@@ -27,8 +27,8 @@ class Ladder:
         ends = np.append(ordered[1:] != ordered[:-1], True)
         rung = np.empty_like(order)
         rung[order] = np.cumsum(ends) - ends
-        tp, fp = (np.maximum(side, 0).cumsum()[ends] for side in (signed, -signed))
-        return cls(ordered[ends], tp, fp, rung)
+        positive, last = np.maximum(signed, 0), slice(None) if ends.all() else np.flatnonzero(ends)
+        return cls(ordered[last], positive.cumsum()[last], (positive - signed).cumsum()[last], rung)
 
     def above(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The positives and the negatives at or above each threshold."""

@@ -52,7 +52,7 @@ def shuffled_folds(rows: Rows, options: Options, n_outputs: int, n_terms: int) -
 
 def default_repeats(n_rows: int, n_outputs: int, n_terms: int, n_folds: int) -> int:
     """Many where the folds' luck matters and fits are cheap. It depends on sizes alone, and on no outcome."""
-    by_rows = (2400 / n_rows) ** 2 / n_outputs
+    by_rows = (1650 - n_rows) / 65 / n_outputs
     by_coefficients = 1000 / (n_outputs * (25 + n_terms))
     return max(1, int(min(_MOST_DEFAULT_REPEATS, by_rows, by_coefficients) * min(5 / n_folds, 1)))
 
