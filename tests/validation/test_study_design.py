@@ -1,5 +1,7 @@
 """Follow-up time, sampling weights, sites, repeats and blanks, through the commands."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -246,3 +248,26 @@ def test_rileys_count_has_every_slope_and_blames_the_right_side():
 def test_a_design_that_cannot_apply_is_refused(change, options, expected):
     with pytest.raises(RarefitError, match=expected):
         rarefit.train(cohort().assign(**change), "died", **options)
+
+
+def test_a_follow_up_time_stops_unless_an_option_settles_it():
+    sheet = cohort().rename(columns={"years": "followup_years"})
+    train = partial(rarefit.train, sheet, "died", repeats=1, splines="off")
+    for command in (
+        train,
+        partial(train, features="*"),
+        partial(rarefit.evaluate, sheet, "died", scores="risk"),
+    ):
+        with pytest.raises(RarefitError, match="--time followup_years with --horizon"):
+            command()
+    for options in ({"features": "followup_years"}, {"ignore": "followup_years"}):
+        assert not message(train(**options), "follow_up")
+    assert message(train(features="x"), "follow_up") and message(rarefit.audit(sheet, "died"), "follow_up")
+
+
+def test_a_second_follow_up_time_is_no_feature_and_a_renamed_one_is_not_overlooked():
+    sheet = cohort().drop(columns="risk").eval("survival_days = 365 * years")
+    model = rarefit.train(sheet, "died", repeats=1, **FOLLOWED).model
+    assert model.columns == ["x"]
+    with pytest.raises(RarefitError, match="--time survival_days"):
+        rarefit.evaluate(sheet.drop(columns="years"), model=model)

@@ -34,17 +34,14 @@ def audit(
     options = start("audit", labels=labels, **keywords)
     sheet = read_sheet(data, options)
     study = read_study(sheet, options, options.test, design_columns(sheet, options))
-    study = apply_design(check_overlap(study, trains=False), options)
+    study = apply_design(check_overlap(study, trains=False), options, stops=False)
     for line in study.describe():
         say(line)
     progress("Checking", 0, 1)
     study = check_study(study)
     notes = [*study.notes, *_feature_notes(study, options)]
-    counts, missing = (
-        count_labels(study.cases, study.scheme, rows_of(study.cases, options)),
-        count_missing(study),
-    )
-    together = count_together(study.cases, study.scheme)
+    counts = count_labels(study.cases, study.scheme, rows_of(study.cases, options))
+    missing, together = count_missing(study), count_together(study.cases, study.scheme)
     progress("Checking", 1, 1)
     draw = partial(
         audit_report, Facts.of("audit", options, study, study.cases, counts, notes), together, missing

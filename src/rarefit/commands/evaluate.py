@@ -12,7 +12,7 @@ from rarefit.checks import check_overlap, count_labels
 from rarefit.commands.predict import read_inputs, read_new_sheet
 from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.run import Run, start
-from rarefit.commands.study_design import design_columns, design_notes, rows_of
+from rarefit.commands.study_design import check_follow_up, design_columns, design_notes, rows_of
 from rarefit.metrics.scoring import are_probabilities
 from rarefit.metrics.thresholds import ThresholdRule, flags
 from rarefit.model import Labels, Model
@@ -63,10 +63,8 @@ def evaluate(
         study, [split], options, thresholds=scored.thresholds, population=scored.population
     )
     progress("Measuring", 1, 1)
-    notes, counts = (
-        [*study.notes, *measured["test"].notes],
-        count_labels(cases, study.scheme, rows_of(cases, options)),
-    )
+    notes = [*study.notes, *measured["test"].notes]
+    counts = count_labels(cases, study.scheme, rows_of(cases, options))
     results = {"measured": measured, "threshold_rule": scored.rule}
     facts = Facts.of("evaluate", options, study, cases, counts, notes, scored.population, **results)
     draw = partial(evaluation_report, facts, scored_by)
@@ -136,6 +134,7 @@ def _from_columns(data: Source, pattern: str, options: Options) -> Scored:
     reserved = [column for name, column in candidates.items() if column != name and column in sheet]
     reserved += design_columns(sheet, options)
     study = check_overlap(read_study(sheet, options, reserved=reserved, default_features=False), trains=False)
+    study = check_follow_up(study, options, stops=True, known=reserved)
     study = study.noting(design_notes(_evaluated(study), study.scheme, options))
     if study.scheme.task == "multiclass":
         study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
@@ -164,6 +163,8 @@ def _from_model(data: Source, model: Model, options: Options, progress: Progress
         # A small sheet may not show by itself that this column is an id.
         study = read_study(sheet, options.but(group=model.group_column), (), reserved, False, model.labels)
     study = check_overlap(study, trains=False)
+    ignored = [name for name in model.options.get("ignore", ()) if name in sheet]
+    study = check_follow_up(study, options, model.horizon is not None, [*reserved, *ignored])
     study = study.noting([*notes, *design_notes(_evaluated(study), study.scheme, options)])
     population = parse_prevalence(options.prevalence, model.names, model.task)
     inputs = read_inputs(model, _evaluated(study).sheet, options, progress)

@@ -1,5 +1,6 @@
 """`predict`: a saved model's risks and flags, or classes, for new rows or images."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from rarefit import images
-from rarefit.checks.counts import blank_cells
 from rarefit.commands.output import check_file, check_suffix, new_file, write_csv
 from rarefit.commands.results import prediction_table
 from rarefit.features import Category, Features, Number
@@ -23,7 +23,6 @@ from rarefit.sheets.roles import find_id_column
 from rarefit.text import counted, quoted
 
 _SAMPLED_ROWS = 5000
-_BLANK_ODDS_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -70,39 +69,30 @@ def predict(
             threshold = model.outcome.threshold[k]
             line += "; no flags" if np.isnan(threshold) else f"; flagged from {threshold:.3g}"
         say(line)
-    return table, [*sheet.notes, *inputs.notes, *_blank_notes(model, sheet.take(inputs.usable))]
+    return table, [*sheet.notes, *inputs.notes, *_blank_notes(model, inputs, sheet)]
 
 
-def _blank_notes(model: Model, sheet: Sheet) -> list[Note]:
+def _blank_notes(model: Model, inputs: Inputs, sheet: Sheet) -> Iterator[Note]:
     """A risk rests on blanks if they hide half of the model's importance, or if being blank moves it far."""
-    hidden, moved, columns = np.zeros(sheet.n_rows), np.zeros(sheet.n_rows), {}
-    effects = np.abs(model.outcome.explained(model.coef)).max(axis=0)
-    marks = {
-        term.column: effects[at]
-        for at, term in model.layout.terms.items()
-        if term.name.endswith(MISSING_LEVEL)
-    }
+    values, effects = inputs.features.values, np.abs(model.outcome.explained(model.coef)).max(axis=0)
+    terms = model.layout.terms.items()
+    telling = {t.column for at, t in terms if t.name.endswith(MISSING_LEVEL) and effects[at] > np.log(3)}
+    blanks = {block.name: np.isnan(values[block.name]) for block in model.blocks if isinstance(block, Number)}
     for block in model.blocks:
-        if (
-            isinstance(block, Number | Category)
-            and (blank := blank_cells(sheet[block.name], block.kind)).any()
-        ):
-            hidden += blank * model.importance.get(block.name, 0)
-            moved = np.maximum(moved, blank * marks.get(block.name, 0))
-            columns[block.name] = blank
-    if not (heavy := (hidden >= 0.5) | (moved >= np.log(_BLANK_ODDS_RATIO))).any():
-        return []
-    names = sorted(
-        (name for name in columns if columns[name][heavy].any()),
-        key=lambda name: -model.importance.get(name, 0),
-    )
-    message = (
-        f"In {counted(int(heavy.sum()), 'row')} of {sheet.source}, the risk rests heavily on blank cells in "
-        f"{quoted(names)}: they hold at least half of what the model relies on, or being blank multiplies or "
-        f"divides the odds by {_BLANK_ODDS_RATIO} or more. Fill them in, or treat those risks with caution. "
-        f"The first is row {sheet.origin.rows[heavy][0]}."
-    )
-    return [Note("warning", "blank_cells", names[0], message)]
+        if isinstance(block, Category) and MISSING_LEVEL in block.levels:
+            blanks[block.name] = values[block.name] == block.levels.index(MISSING_LEVEL)
+    shares = {
+        name: 1 if name in telling else model.importance.get(name, 0) for name in blanks if blanks[name].any()
+    }
+    if np.any(heavy := sum(blanks[name] * share for name, share in shares.items()) >= 0.5):
+        names = [name for name in sorted(shares, key=lambda name: -shares[name]) if blanks[name][heavy].any()]
+        first = sheet.origin.rows[inputs.usable][heavy][0]
+        message = (
+            f"In {counted(np.sum(heavy), 'row')} of {sheet.source}, the risk rests heavily on blank cells in "
+            f"{quoted(names)}: they hold half of what the model relies on, or being blank changes the odds "
+            f"threefold. Fill them in if you can. The first is row {first}."
+        )
+        yield Note("warning", "blank_cells", names[0], message)
 
 
 def read_new_sheet(model: Model, data: Source, options: Options) -> Sheet:

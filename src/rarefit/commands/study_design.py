@@ -1,14 +1,18 @@
 """Which rows count, and by how much: `--time`, `--horizon`, `--sample-weight` and `--missing complete`."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from rarefit.checks import find_follow_up_time
 from rarefit.checks.counts import blank_cells
 from rarefit.notes import Note, RarefitError
 from rarefit.options import Options, flag
 from rarefit.rows import Rows
 from rarefit.sheets import Cases, LabelScheme, Sheet, Study
+from rarefit.sheets.cells import Kind
 from rarefit.text import counted, percent
 
 _HEAVIEST = 10  # Patients for whom one who was followed to the horizon can stand, without a warning.
@@ -23,9 +27,10 @@ def design_columns(sheet: Sheet, options: Options) -> list[str]:
         )
     given = {name: column for name in ("time", "sample_weight") if (column := getattr(options, name))}
     columns = {sheet.name_of(column, flag(name)): flag(name) for name, column in given.items()}
-    for name in (*options.labels, *options.features):
-        if name in sheet and (option := columns.get(sheet.name_of(name))):
-            raise RarefitError(f"{name!r} is the column of {option}, so it cannot be a label or a feature.")
+    for name in columns.keys() & sheet.named([*options.labels, *options.features]):
+        raise RarefitError(
+            f"{name!r} is the column of {columns[name]}, so it cannot be a label or a feature."
+        )
     return list(columns)
 
 
@@ -33,9 +38,7 @@ def rows_of(cases: Cases, options: Options) -> Rows:
     """A row without a weight above 0, or without a known event and time, has no label and no weight."""
     targets, weights, time = cases.targets, None, None
     if options.sample_weight:
-        weights = _amounts(
-            cases.sheet, options.sample_weight, "--sample-weight", may_be_blank=~cases.labelled
-        )
+        weights = _amounts(cases.sheet, options.sample_weight, "--sample-weight", ~cases.labelled)
         weights = np.nan_to_num(weights) / weights[weights > 0].mean()
     if options.time and options.horizon:
         time, event = _amounts(cases.sheet, options.time, "--time", may_be_blank=True), targets[:, 0]
@@ -51,14 +54,40 @@ def rows_of(cases: Cases, options: Options) -> Rows:
     return Rows(targets, np.arange(len(cases)) if cases.groups is None else cases.groups, weights, time)
 
 
-def apply_design(study: Study, options: Options) -> Study:
+def apply_design(study: Study, options: Options, stops: bool = True) -> Study:
     """For training: without the rows that cannot count, and with notes on what the weights do."""
+    study = check_follow_up(study, options, stops)
     if options.missing == "complete":
         study = _complete_rows(study)
     parts = [cases for cases in (study.training, study.test) if cases]
     study = study.noting([note for cases in parts for note in design_notes(cases, study.scheme, options)])
     weights = rows_of(study.training, options).weights if study.used.any() else None
     return study if weights is None else study.exclude(weights == 0)
+
+
+def check_follow_up(study: Study, options: Options, stops: bool, known: Collection[str] = ()) -> Study:
+    """A follow-up time is no feature, and is never passed over in silence. It is none of the `known`."""
+    sheet = study.cases.sheet
+    settled = {*sheet.named(options.features), *study.scheme.columns, *known}
+    settled.update(sheet.select(options.ignore, "--ignore"), design_columns(sheet, options))
+    kinds: dict[str, Kind] = {name: "number" for name in sheet if sheet[name].is_numeric and not options.time}
+    suspects = {name: kind for name, kind in (kinds | study.features).items() if name not in settled}
+    while name := find_follow_up_time(replace(study, features=suspects)):
+        if not options.time:
+            message = (
+                f"{name!r} looks like a follow-up time, and patients who left early would count as negative. "
+                f"Give --time {shlex.quote(name)} with --horizon, the time by which the event counts. If "
+                "every outcome is known, --ignore it; if it is known at the start, name it in --features."
+            )
+            if stops and (name in study.features or not options.features):
+                raise RarefitError(message)
+            return study.noting([Note("warning", "follow_up", name, message)])
+        del suspects[name]
+        note = Note(
+            "note", "follow_up", name, f"{name!r} looks like another follow-up time, and was left out."
+        )
+        study = replace(study.noting([note]), features={n: k for n, k in study.features.items() if n != name})
+    return study
 
 
 def design_notes(cases: Cases, scheme: LabelScheme, options: Options) -> Iterator[Note]:

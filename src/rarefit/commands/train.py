@@ -51,11 +51,11 @@ def train(
     for line in study.describe():
         say(line)
     dataset = join(study, source, progress, say)
-    study, features = dataset.study, _learn_features(dataset, options)
+    features = _learn_features(dataset, options)
     search = search.over(features, options)
     with _on_cluster(features, options.scheduler) as spread:
-        fitted, split, notes = _cross_validate(study, spread, search, options, progress)
-    dataset = replace(dataset, study=study.noting(notes))
+        study, fitted, split = _cross_validate(dataset.study, spread, search, options, progress)
+    dataset = replace(dataset, study=study)
     facts = {
         "labels": study.scheme,
         "id_column": study.id_column,
@@ -86,14 +86,8 @@ def _check_early(study: Study, options: Options) -> None:
 
 
 def _learn_features(dataset: Dataset, options: Options) -> Features:
-    study = dataset.study
-    features = learn_columns(
-        study.training.sheet,
-        study.features,
-        options.penalised,
-        options.reference,
-        options.missing == "indicator",
-    )
+    study, sheet, marks_missing = dataset.study, dataset.study.training.sheet, options.missing == "indicator"
+    features = learn_columns(sheet, study.features, options.penalised, options.reference, marks_missing)
     if dataset.provenance is not None:
         features = features.adding([Embedding(provenance=dataset.provenance)], **{EMBEDDING: dataset.vectors})
     if options.splines == "on" or (options.splines == "auto" and options.penalised):
@@ -103,7 +97,7 @@ def _learn_features(dataset: Dataset, options: Options) -> Features:
 
 def _cross_validate(
     study: Study, features: Features, search: Search, options: Options, progress: Progress
-) -> tuple[Validated, Split, list[Note]]:
+) -> tuple[Study, Validated, Split]:
     """Shuffled folds always make the model. Under `--folds COL`, leaving out sites then judges it."""
     rows, column = rows_of(study.training, options), options.folds
     sites = find_sites(study.training.sheet, rows.patients, column) if isinstance(column, str) else None
@@ -112,18 +106,11 @@ def _cross_validate(
     fitted = judged = validate(features, rows, Plan.of_folds(fold, nested=True), tuning, progress)
     cv, scored = CrossValidation(fold, fitted.model.layout.width), study.used
     if sites:
-        judged, tested = (
-            validate(features, rows, sites.plan(rows, options.seed), search, progress),
-            sites.of_row >= 0,
-        )
-        cv = replace(cv, fold=sites.of_row[tested], site_column=sites.column, sites=sites.names)
-        scored = study.exclude(~tested).used
+        judged = validate(features, rows, sites.plan(rows, options.seed), search, progress)
+        cv = replace(cv, fold=sites.of_row[sites.of_row >= 0], site_column=str(column), sites=sites.names)
+        study, scored = study.noting(sites.notes), study.exclude(sites.of_row < 0).used
     assert judged.held_out is not None
-    return (
-        fitted,
-        Split(study.cases, scored, judged.held_out, cv, judged.variants),
-        sites.notes if sites else [],
-    )
+    return study, fitted, Split(study.cases, scored, judged.held_out, cv, judged.variants)
 
 
 @contextmanager

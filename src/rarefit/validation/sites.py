@@ -23,7 +23,6 @@ _MOST_DEFAULT_REPEATS = 10
 class Sites:
     """Each training row's site, from 0, or -1 where it takes no part in the validation by site."""
 
-    column: str
     names: list[str]
     of_row: np.ndarray
     notes: list[Note]
@@ -81,7 +80,7 @@ def find_sites(sheet: Sheet, patients: np.ndarray | None, column: str) -> Sites:
             site = np.where(away, -1, site)
     kept = np.unique(site[site >= 0])
     _check_count(len(kept), f"--folds: {column!r} has {len(kept):,} values that hold patients of their own")
-    return Sites(column, [names[k] for k in kept], np.where(site < 0, -1, np.searchsorted(kept, site)), notes)
+    return Sites([names[k] for k in kept], np.where(site < 0, -1, np.searchsorted(kept, site)), notes)
 
 
 def _check_count(count: int, cause: str) -> None:
