@@ -1,76 +1,82 @@
-"""Cross-validated AUROC on the public clinical tables: `python -m benchmarks.accuracy`.
+"""Test log loss and time on the public tables, beside boosting: `python -m benchmarks.accuracy [TABLE...]`.
 
-The default model stands beside our linear one and scikit-learn's gradient boosting, with its default
-settings. All three use the same folds, and compare rows only within a fold.
+The peers are the explainable boosting machine (EBM) and CatBoost, with default settings. Everything runs on
+one thread. `train` is the whole command in a new process, with nested validation and the report.
 """
 
+import os
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import roc_auc_score
+from catboost import CatBoostClassifier
+from interpret.glassbox import ExplainableBoostingClassifier
+from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_limits
 
-import rarefit
 from benchmarks.data import SHARED
-from benchmarks.harness import print_table
-from rarefit.commands.run import Run
-from rarefit.options import Options
-from rarefit.sheets import read_sheet
+from benchmarks.harness import best_time, print_table
+from rarefit import AdditiveClassifier
 
-AFTER_ADMISSION = ["ID", "LET_IS", "R_AB_*_n", "NA_R_*_n", "NOT_NA_*_n"]
-TABLES = {
-    "gusto.csv": {"labels": "day30", "ignore": ["regl", "grpl", "grps", "tpa"]},
-    "sick.csv": {"labels": "Class"},
-    "mammography.csv": {"labels": "column_7", "no_header": True},
-    "mi_complications.csv": {"labels": "FIBR_PREDS..P_IM_STEN", "ignore": AFTER_ADMISSION},
-    "diabetes.csv.gz": {"labels": "readmitted", "positive": "<30"},
-}
+HEADER = [
+    "Table",
+    *(f"{name}, log loss" for name in ("train", "AdditiveClassifier", "EBM", "CatBoost")),
+    *(f"{name}, s" for name in ("train", "AdditiveClassifier", "EBM", "CatBoost")),
+]
 
 
-def auroc(run: Run) -> float:
-    """Of the one label, or the mean over the labels."""
-    return run.metrics.query("metric == 'auroc' and label != 'macro'")["value"].mean()
+def through_train(path: Path) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--labels", "y", "--split", "split", "--out", f"{folder}/run"]
+        start = time.perf_counter()
+        command, one_thread = (
+            [sys.executable, "-m", "rarefit", "train", path, *options],
+            {"OMP_NUM_THREADS": "1"},
+        )
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | one_thread)
+        seconds = time.perf_counter() - start
+        metrics = pd.read_csv(f"{folder}/run/metrics.csv")
+    return metrics.query("split == 'test' and metric == 'log_loss'")["value"].item(), seconds
 
 
-def boosted_auroc(run: Run, path: Path, header: bool) -> float:
-    sheet = read_sheet(path, Options(no_header=not header))
-    used = run.predictions["fold"].notna().to_numpy()
-    X = pd.DataFrame(
-        {column.name: as_read(column, sheet) for column in run.model.blocks if column.group == "columns"}
-    )[used]
-    fold, targets = run.predictions["fold"][used].to_numpy(int), run.model.labels.read(sheet)[0][used]
-    return float(np.mean([within_folds(X, y, fold) for y in targets.T]))
+def measured(path: Path) -> np.ndarray:
+    """Each model's log loss, then each one's seconds."""
+    table = pd.read_csv(path).dropna(axis=1, how="all")
+    X, y, train = table.drop(columns=["y", "split"]), table["y"], table["split"] == "train"
+    text = list(X.select_dtypes(exclude="number"))
+    filled = X.fillna(dict.fromkeys(text, "missing")).astype(dict.fromkeys(text, object))
+    catboost = CatBoostClassifier(thread_count=1, cat_features=text, verbose=0, allow_writing_files=False)
+    results = []
+    for model, rows in (
+        (AdditiveClassifier(), X),
+        (ExplainableBoostingClassifier(n_jobs=1), filled),
+        (catboost, filled),
+    ):
+        seconds, _ = best_time(lambda model=model, rows=rows: model.fit(rows[train], y[train]), 2, enough=3)
+        results.append((log_loss(y[~train], model.predict_proba(rows[~train])), seconds))
+    return np.array([through_train(path), *results]).T.ravel()
 
 
-def as_read(column, sheet) -> np.ndarray | pd.Categorical:
-    """Numbers with their gaps, or the commonest levels, of which the trees take 255."""
-    if column.kind == "number":
-        return column.read(sheet[column.name])
-    cells = pd.Series(sheet[column.name].strings())
-    return pd.Categorical(cells.where(cells.isin(cells.value_counts().index[:250])))
-
-
-def within_folds(X: pd.DataFrame, y: np.ndarray, fold: np.ndarray) -> float:
-    """The folds' AUROCs, weighted by their positive-negative pairs, as in metrics.csv."""
-    areas, pairs = [], []
-    for held_out in (fold == k for k in np.unique(fold)):
-        trees = HistGradientBoostingClassifier(random_state=0).fit(X[~held_out], y[~held_out])
-        areas.append(roc_auc_score(y[held_out], trees.decision_function(X[held_out])))
-        pairs.append(y[held_out].sum() * (1 - y[held_out]).sum())
-    return float(np.average(areas, weights=pairs))
-
-
-def rows() -> Iterator[list]:
-    for name, options in TABLES.items():
-        path = SHARED / "clinical" / name
-        default, linear = rarefit.train(path, **options), rarefit.train(path, splines="off", **options)
-        areas = auroc(default), auroc(linear), boosted_auroc(default, path, "no_header" not in options)
-        curved = default.explanation.curves["label"].nunique()
-        yield [name, *(f"{area:.4f}" for area in areas), f"{curved} of {len(default.model.names)}"]
+def rows(names: list[str]) -> Iterator[list[object]]:
+    found = []
+    for path in sorted((SHARED / "tables").glob("*.csv.gz")):
+        if (name := path.name.removesuffix(".csv.gz")) in names or not names:
+            found.append(measured(path))
+            yield [name, *(f"{loss:.4f}" for loss in found[-1][:4]), *found[-1][4:]]
+    means = np.exp(np.log(found).mean(axis=0))
+    yield ["Geometric mean", *(f"{loss:.4f}" for loss in means[:4]), *means[4:]]
+    yield [
+        "As a share of EBM's",
+        *(means[:4] / means[2]),
+        *(f"1/{means[6] / each:.3g}" for each in means[4:]),
+    ]
 
 
 if __name__ == "__main__":
-    header = ["Table", "Default", "Linear (`--splines off`)", "Gradient boosting", "Labels with splines"]
-    print_table(header, rows())
+    with threadpool_limits(1):
+        print_table(HEADER, rows(sys.argv[1:]))

@@ -24,7 +24,7 @@ from rarefit.metrics.scoring import ScoredLabel
 
 NORMAL = NormalDist()
 PREVALENCE = 0.1
-PARTS = ("scores", "validation", "train", "censoring", "rare", "seeds")
+PARTS = ("scores", "validation", "train", "bent", "censoring", "rare", "seeds")
 SCORE_METRICS = ("auroc", "sensitivity", "observed_over_expected")
 OTHER_METRICS = ("average_precision", "brier", "log_loss", "calibration_intercept", "calibration_slope")
 OTHER_METRICS += ("specificity", "ppv", "npv", "f1")
@@ -84,6 +84,7 @@ class Study:
     positive_patients: int
     n_features: int
     auroc: float
+    bent: bool = False  # Half the features are folded and the other half multiplied in pairs.
 
     @property
     def shift(self) -> np.ndarray:
@@ -93,7 +94,12 @@ class Study:
         self, rng: np.random.Generator, n_patients: int = 0
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         patient, y = draw_patients(rng, n_patients or round(self.positive_patients / PREVALENCE))
-        return y[:, None] * self.shift + clustered_noise(rng, patient, self.n_features), y, patient
+        X = y[:, None] * self.shift + clustered_noise(rng, patient, self.n_features)
+        if self.bent:  # A random sign hides each signal from straight lines, and its partner gives it away.
+            signs = rng.choice([-1, 1], (patient[-1] + 1, self.n_features))[patient]
+            X, half = X * signs, self.n_features // 2
+            X = np.column_stack([X[:, :half] + 3 * signs[:, :half], X[:, half:], signs[:, half:]])
+        return X, y, patient
 
 
 @dataclass(frozen=True)
@@ -160,6 +166,7 @@ STUDIES = [
     for positive_patients, n_features in [(10, 10), (50, 2), (50, 10), (50, 100), (200, 30)]
     for auroc in (0.5, 0.65, 0.85)
 ]
+BENT_STUDIES = [Study(n, 4, auroc, bent=True) for n in (50, 200) for auroc in (0.65, 0.85)]
 
 
 def censored_cohort(rng: np.random.Generator, n_patients: int) -> pd.DataFrame:
@@ -290,9 +297,9 @@ def _score_rows(repeats: int) -> Iterator[list[object]]:
 
 
 def _validated_rows(
-    run: Callable[[Study, np.random.Generator], Trial], repeats: int
+    run: Callable[[Study, np.random.Generator], Trial], studies: list[Study], repeats: int
 ) -> Iterator[list[object]]:
-    for study in STUDIES:
+    for study in studies:
         ours, plain, ratio = validated_coverage(study, run, repeats)
         yield [study.positive_patients, study.n_features, study.auroc, f"{ours:.1%}", f"{plain:.1%}", ratio]
 
@@ -309,10 +316,12 @@ def main() -> None:
         if part == "scores":
             header = ["Positive patients", "AUROC", *SCORE_METRICS, *OTHER_METRICS]
             print_table(header, _score_rows(10 * options.repeats))
-        elif part in ("validation", "train"):
+        elif part in ("validation", "train", "bent"):
             header = ["Positive patients", "Features", "Best AUROC", "Reported", "Plain", "Width ratio"]
-            run = through_train if part == "train" else through_validation
-            print_table(header, _validated_rows(run, options.repeats))
+            run = through_validation if part == "validation" else through_train
+            print_table(
+                header, _validated_rows(run, BENT_STUDIES if part == "bent" else STUDIES, options.repeats)
+            )
         else:
             _print_designs(part, options.repeats)
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rarefit.commands.load import load as load
     from rarefit.commands.predict import predict as predict
     from rarefit.commands.train import train as train
+    from rarefit.estimators import AdditiveClassifier as AdditiveClassifier
     from rarefit.estimators import CodeClassifier as CodeClassifier
     from rarefit.estimators import GroupedStratifiedKFold as GroupedStratifiedKFold
     from rarefit.estimators import LogisticClassifier as LogisticClassifier
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 # Resolved on first use, so that importing the package loads no numerical library.
 _HOMES = {
     **{name: f"commands.{name}" for name in ("audit", "embed", "evaluate", "load", "predict", "train")},
-    **dict.fromkeys(("CodeClassifier", "GroupedStratifiedKFold", "LogisticClassifier"), "estimators"),
+    **dict.fromkeys(
+        ("AdditiveClassifier", "CodeClassifier", "GroupedStratifiedKFold", "LogisticClassifier"), "estimators"
+    ),
     "RarefitError": "notes",
 }
 __all__ = list(_HOMES)

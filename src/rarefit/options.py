@@ -222,9 +222,12 @@ class Options:
         MODEL, "NAME", "Class weights, which recalibration undoes: none, balanced, or auto (default): "
         "balanced only where it wins. Sampling weights go in --sample-weight.",
         "train", "auto", _one_of("auto", "none", "balanced"))
-    splines: str = _option(
-        MODEL, "NAME", "Curved effects: on, off, or auto (default): only where they win.",
-        "train", "auto", _one_of("auto", "on", "off"))
+    splines: Texts = _option(
+        MODEL, "NAME|COL", "Curved effects: auto (default: where they win), on, off, or a column to bend.",
+        "train", ())
+    pairs: Texts = _option(
+        MODEL, "NAME|A:B", "Interactions: auto (default under a tuned penalty: where they win), off, or a "
+        "pair of columns.", "train", ())
     missing: str = _option(
         MODEL, "NAME", "Blank features: indicator (default) for the median and a term that marks the blank, "
         "median alone, or complete rows only.",

@@ -7,13 +7,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from rarefit import CodeClassifier, GroupedStratifiedKFold, LogisticClassifier
+from rarefit import AdditiveClassifier, CodeClassifier, GroupedStratifiedKFold, LogisticClassifier
 
 
 @parametrize_with_checks(
     [
         LogisticClassifier(),
         LogisticClassifier(C=1.0, l1_ratio=0.5, standardize=False),
+        AdditiveClassifier(),
         CodeClassifier(),
         CodeClassifier(LogisticRegression(tol=1e-10, solver="newton-cholesky"), code="ovr", calibrate=False),
     ]

@@ -11,6 +11,16 @@ import rarefit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(training median|has not learned|far outside)")
 
+FUNCTIONS = {
+    "exp": math.exp,
+    "ln": math.log,
+    "nth_largest": lambda n, *x: sorted(x)[-n],
+    "interpolate": np.interp,
+    "surface": lambda i, j, table: np.interp(
+        i, range(len(table)), [np.interp(j, range(len(row)), row) for row in table]
+    ),
+}
+
 
 def risks_by_hand(equation, row):
     """Follow the printed text for one row. It knows the notation, and nothing of the model."""
@@ -44,7 +54,7 @@ def risks_by_hand(equation, row):
             r"\[§(\d+) is §(\d+)]", lambda m: str(values[text[int(m[1])]] == text[int(m[2])]), formula
         )
         formula = re.sub(r"§(\d+)", lambda m: f"({values[text[int(m[1])]]})", formula)
-        return eval(formula, {"exp": math.exp, "ln": math.log, "nth_largest": lambda n, *x: sorted(x)[-n]})
+        return eval(formula, dict(FUNCTIONS))
 
     return {f"{text[int(name[6:-1])]}_risk": compute(name) for name in formulas if name.startswith("risk(")}
 
@@ -72,6 +82,9 @@ def new_rows(clinic):
         {"penalty": "lasso", "splines": "on"},
         {"penalty": "none", "reference": {"ward": "north"}, "splines": "on"},
         {"penalty": "firth", "prevalence": 0.02},
+        {"pairs": ["age:ward", "smoker:clock", "age:clock"]},
+        {"pairs": ["age:ward", "smoker:clock", "ward:smoker"], "splines": "off"},
+        {"pairs": ["age:ward", "smoker:clock"], "penalty": "none", "splines": "age"},
     ],
     ids=str,
 )

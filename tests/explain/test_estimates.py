@@ -49,7 +49,9 @@ def test_class_weights_get_sandwich_errors(train_gusto, reference):
 
 def test_splines_match_rms_and_have_no_odds_ratio(train_gusto, reference, shared):
     run, splines = train_gusto(splines="on"), reference["gusto"]["splines"]
-    assert_as_in_r(run.effects, "coefficient", splines["coef"])
+    between_quartiles = run.effects["term"].str.contains(" vs ")
+    assert between_quartiles.sum() == len(splines["knots"])
+    assert_as_in_r(run.effects[~between_quartiles], "coefficient", splines["coef"])
     curved = run.effects["term"].str.rstrip("'").isin(splines["knots"])
     assert run.effects["odds_ratio"].isna().equals(curved)
     first_rows = pd.read_csv(shared / "data" / "clinical" / "gusto.csv", nrows=10)

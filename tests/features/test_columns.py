@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 from rarefit.features import Features
-from rarefit.features.learning import learn_columns, learn_splines
+from rarefit.features.learning import learn_columns
 from rarefit.notes import RarefitError
 from rarefit.sheets import read_sheet
+from rarefit.validation.shapes import Shapes
 
 
 def sheet_of(**columns):
@@ -105,7 +106,7 @@ def test_many_levels_give_a_sparse_matrix_with_the_same_values():
 
 def test_curves_are_apart_and_can_be_dropped():
     straight = fit("number", {"x": np.arange(50.0)})
-    curved = straight.adding(learn_splines(straight))
+    curved = Shapes(forced=True).extend(straight, of_classes=False)[0]
     assert names(curved) == ["x", "x'", "x''"]
     np.testing.assert_allclose(curved.parts[1].std(axis=0), 1)
     assert len(curved.using([]).parts) == 1

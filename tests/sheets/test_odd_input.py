@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 
 from rarefit.checks import check_overlap, check_sample_size, check_study, count_missing, find_follow_up_time
 from rarefit.features import Features
-from rarefit.features.learning import learn_columns, learn_splines
+from rarefit.features.learning import learn_columns
 from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.sheets import read_sheet, read_study
+from rarefit.validation.shapes import Shapes
 
 ODD = ["", " ", "?", "0", "1", "-1", "999", ".a", "yes", "No", "1,234", "1.234,5", "<0.01", "1e999", "1e-320"]
 ODD += ["inf", "V57", "a|b", "['a', 'b']", "[]", "[", "2020-01-31", "060Y", "5 mg", "5%", "(other)"]
@@ -64,7 +65,7 @@ def use():
             study.describe(), study.keys(study.cases), count_missing(study), find_follow_up_time(study)
             study.require_trainable()
             features = learn_columns(study.training.sheet, study.features, penalised)
-            features = features.adding(learn_splines(features))
+            features = Shapes().extend(features, of_classes=False)[0]
             check_sample_size(study, features.layout.width)
             assert all(np.isfinite(part).all() for part in features.parts)
             stored = [type(block).model_validate_json(block.model_dump_json()) for block in features.blocks]

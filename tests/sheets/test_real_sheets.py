@@ -4,10 +4,11 @@ import pytest
 
 import rarefit
 from rarefit.checks import check_overlap, check_study, count_labels, find_follow_up_time
-from rarefit.features.learning import learn_columns, learn_splines
+from rarefit.features.learning import learn_columns
 from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.sheets import read_sheet, read_study
+from rarefit.validation.shapes import Shapes
 
 CLINICAL, NIH = "data/clinical/", "data/nih/"
 
@@ -98,7 +99,10 @@ def test_censored_values_and_old_ages_are_numbers(shared):
 def test_knots_are_those_of_rms(read, reference):
     knots = reference["gusto"]["splines"]["knots"]
     study = read(CLINICAL + "gusto.csv", labels="day30", features=list(knots))
-    for column in learn_splines(learn_columns(study.training.sheet, study.features)):
+    features = Shapes().extend(learn_columns(study.training.sheet, study.features), of_classes=False)[0]
+    splines = features.blocks[len(knots) :]
+    assert len(splines) == len(knots)
+    for column in splines:
         np.testing.assert_allclose(column.knots, knots[column.name])
 
 

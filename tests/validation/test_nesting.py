@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rarefit.features.learning import learn_columns, learn_splines
+from rarefit.features.learning import learn_columns
 from rarefit.losses import sigmoid
 from rarefit.options import Options
 from rarefit.rows import Rows
@@ -14,13 +14,11 @@ from rarefit.validation import Plan, Search, assign_folds, validate
 def validated(X, targets, fold, patients=None, time=None, **given):
     options, sheet = Options.of("train", **given), read_sheet(pd.DataFrame(X).add_prefix("x"))
     features = learn_columns(sheet, dict.fromkeys(sheet, "number"))
-    if options.splines != "off" and options.penalised:
-        features = features.adding(learn_splines(features))
     names = tuple(map(str, range(targets.shape[1] if targets.ndim == 2 else targets.max() + 1)))
     scheme = LabelScheme(
         layout="list" if targets.ndim == 2 else "classes", columns=["y"], names=names, values=names
     )
-    search = Search.of(options, scheme).over(features, options)
+    features, search = Search.of(options, scheme, sheet, dict.fromkeys(sheet, "number")).over(features)
     return validate(features, Rows(targets, patients, time=time), Plan.of_folds(fold, nested=True), search)
 
 

@@ -18,7 +18,7 @@ from rarefit.commands.study_design import rows_of
 from rarefit.explain.effects import EFFECT_COLUMNS
 from rarefit.explain.explanation import explain_model
 from rarefit.features import EMBEDDING, Embedding, Features
-from rarefit.features.learning import learn_columns, learn_splines
+from rarefit.features.learning import learn_columns
 from rarefit.images.workers import connect
 from rarefit.metrics.measure import CrossValidation
 from rarefit.metrics.subgroups import find_subgroups
@@ -46,13 +46,12 @@ def train(
     """
     options = start("train", labels=labels, **keywords)
     study, source = read(data, options)
-    search = Search.of(options, study.scheme)
+    search = Search.of(options, study.scheme, study.training.sheet, study.features)
     _check_early(study, options)
     for line in study.describe():
         say(line)
     dataset = join(study, source, progress, say)
-    features = _learn_features(dataset, options)
-    search = search.over(features, options)
+    features, search = search.over(_learn_features(dataset, options))
     with _on_cluster(features, options.scheduler) as spread:
         study, fitted, split = _cross_validate(dataset.study, spread, search, options, progress)
     dataset = replace(dataset, study=study)
@@ -90,8 +89,6 @@ def _learn_features(dataset: Dataset, options: Options) -> Features:
     features = learn_columns(sheet, study.features, options.penalised, options.reference, marks_missing)
     if dataset.provenance is not None:
         features = features.adding([Embedding(provenance=dataset.provenance)], **{EMBEDDING: dataset.vectors})
-    if options.splines == "on" or (options.splines == "auto" and options.penalised):
-        features = features.adding(learn_splines(features))
     return features
 
 
@@ -104,7 +101,10 @@ def _cross_validate(
     fold = shuffled_folds(rows, options, len(study.scheme.names), features.using(()).layout.width)
     tuning = replace(search, variants={}) if sites else search
     fitted = judged = validate(features, rows, Plan.of_folds(fold, nested=True), tuning, progress)
-    cv, scored = CrossValidation(fold, fitted.model.layout.width), study.used
+    n_features = fitted.model.layout.n_parameters + (
+        fitted.model.embedding.dimension if fitted.model.embedding else 0
+    )
+    cv, scored = CrossValidation(fold, n_features), study.used
     if sites:
         judged = validate(features, rows, sites.plan(rows, options.seed), search, progress)
         cv = replace(cv, fold=sites.of_row[sites.of_row >= 0], site_column=str(column), sites=sites.names)
@@ -148,7 +148,7 @@ def _to_run(
     shares = explanation.importance.groupby("column", sort=False)["share"].mean().dropna()
     model = load(fitted.model.but(average=explanation.average, importance=shares.to_dict()))
     counts = count_labels(study.training, study.scheme, rows)
-    sample_size = check_sample_size(study, len(model.layout.stated), rows)
+    sample_size = check_sample_size(study, model.layout.n_parameters, rows)
     fit_notes = _fit_notes(fitted, search, options.n_folds)
     notes = [*study.notes, *features.notes, *sample_size, *fit_notes, *explanation.notes]
 

@@ -1,16 +1,17 @@
 """effects.csv: each term's odds ratio in the sheet's own units, and the words that say how to read it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
+from rarefit.explain.curves import Profiles, short_number
 from rarefit.explain.inference import Estimates
 from rarefit.features import Layout
 from rarefit.model import Model
 from rarefit.notes import Note
 from rarefit.options import Options
-from rarefit.text import quoted
+from rarefit.text import counted, quoted
 
 INTERCEPT = "(intercept)"
 EFFECT_COLUMNS = ["label", "term", "coefficient", "standard_error", "odds_ratio", "low", "high"]
@@ -23,6 +24,11 @@ _FIRTH = (
     "Estimates are Firth's, with 95% profile-likelihood intervals{widened}. Firth's intercept pulls rare "
     "risks upwards, so the model and its equation use a corrected one; effects.csv keeps Firth's own."
 )
+_OF_SHAPES = {
+    ("splines", "curves"): " A column that bends has the ratio of its 75th percentile against its 25th.",
+    ("pairs",): " For a column in a pair it is an average over the other column.",
+    ("products",): " For a column in a pair it holds where the other column is 0 or at its reference level.",
+}
 _RECALIBRATED = "They are those of the class-weighted fit; the model and its equation are recalibrated."
 
 
@@ -34,57 +40,78 @@ def comparisons(model: Model) -> tuple[list[str], np.ndarray, np.ndarray]:
     return model.outcome.learners, coef, intercept
 
 
-def effects_table(model: Model, estimates: Sequence[Estimates], deviation: np.ndarray) -> pd.DataFrame:
-    """`Explanation.effects`. `deviation` holds the standard deviation of each encoded term."""
-    terms, (names, coef, _) = _terms(model.layout, deviation), comparisons(model)
-    values, errors, low, high = (
-        np.vstack([getattr(one, name) for one in estimates]).ravel()
-        for name in ("values", "errors", "low", "high")
-    )
-    table = terms.iloc[np.tile(np.arange(len(terms)), len(names))].reset_index(drop=True)
-    spline = _is_spline(model.layout, terms, coef)
-    ratio, low, high = (_ratio(each, spline) for each in (values, low, high))
-    columns = [
-        pd.array(names, dtype=str).repeat(len(terms)),
-        table.pop("term"),
-        values,
-        errors,
-        ratio,
-        low,
-        high,
-    ]
-    table = pd.DataFrame(dict(zip(EFFECT_COLUMNS, columns, strict=True))).join(table)
-    table.loc[spline, "kind"] = "spline"
-    return table[table["kind"] != "curve"].reset_index(drop=True)
+class Effects:
+    """The effects to state: the intercept, each term, each curve between its quartiles, and each surface."""
+
+    def __init__(self, model: Model, profiles: Profiles, deviation: np.ndarray) -> None:
+        self._model, layout = model, model.layout
+        rows: list[tuple] = [(INTERCEPT, INTERCEPT, "intercept", None, np.nan)]
+        for position in layout.stated:
+            term = layout.terms[position]
+            unscaled = (term.centre, term.scale) == (0, 1)  # As only 0/1 columns are.
+            kind = "flag" if term.kind == "number" and unscaled else term.kind
+            spread = deviation[position] * (term.scale if kind == "number" else np.nan)
+            rows.append((term.name, term.column, kind, term.reference, spread))
+        self._contrasts = []
+        for column in profiles.bent:
+            ends = _quartiles(profiles.known(column))
+            own, (low, high) = profiles.terms(**{column: ends})
+            self._contrasts.append((own, high - low))
+            lower, upper = (short_number(end, np.ptp(ends)) for end in ends)
+            rows.append((f"{column} ({upper} vs {lower})", column, "quartiles", None, np.nan))
+        self._surfaces = list(layout.used(model.coef, "pairs"))
+        rows += [(f"{pair} (surface)", pair, "surface", None, np.nan) for pair in self._surfaces]
+        self._terms = pd.DataFrame(rows, columns=["term", "column", "kind", "reference", "spread"])
+
+    def of(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        """(models, effects) on the logit scale. A surface has no single value."""
+        curves = (coef[:, own] @ contrast for own, contrast in self._contrasts)
+        surfaces = np.full((len(coef), len(self._surfaces)), np.nan)
+        return np.column_stack([self._model.layout.in_sheet_units(coef, intercept), *curves, surfaces])
+
+    def table(self, estimates: Sequence[Estimates]) -> pd.DataFrame:
+        """`Explanation.effects`."""
+        terms, (names, coef, _) = self._terms, comparisons(self._model)
+        order = np.argsort(pd.factorize(terms["column"])[0], kind="stable")
+        values, errors, low, high = (
+            np.vstack([getattr(one, name) for one in estimates])[:, order].ravel()
+            for name in ("values", "errors", "low", "high")
+        )
+        table = terms.iloc[np.tile(order, len(names))].reset_index(drop=True)
+        splined, curved, paired = (
+            self._uses(coef, group)[:, order].ravel() for group in ("splines", "curves", "pairs")
+        )
+        shape = table["kind"].isin(["number", "curve"]).to_numpy()
+        # A spline's term has no odds ratio, and one beyond the range of a float is not 0 or infinite.
+        ratios = (
+            np.exp(np.where((splined & shape) | (abs(logs) > 700), np.nan, logs))
+            for logs in (values, low, high)
+        )
+        columns = [pd.array(names, dtype=str).repeat(len(terms)), table.pop("term"), values, errors, *ratios]
+        table = pd.DataFrame(dict(zip(EFFECT_COLUMNS, columns, strict=True))).join(table)
+        kind = table["kind"] = table["kind"].mask(splined & shape, "spline")
+        unused = (
+            (kind == "curve")
+            | ((kind == "quartiles") & ~(splined | curved))
+            | ((kind == "surface") & ~paired)
+        )
+        return table[~(unused | (curved & shape))].reset_index(drop=True)
+
+    def _uses(self, coef: np.ndarray, group: str) -> np.ndarray:
+        """(models, effects): whether the model has a block of this group for the effect's column."""
+        used = self._model.layout.used(coef, group)
+        return np.array([used.get(column, np.zeros(len(coef), bool)) for column in self._terms["column"]]).T
 
 
-def _terms(layout: Layout, deviation: np.ndarray) -> pd.DataFrame:
-    rows: list[tuple] = [(INTERCEPT, INTERCEPT, "intercept", None, np.nan)]
-    for position in layout.stated:
-        term = layout.terms[position]
-        unscaled = (term.centre, term.scale) == (0, 1)  # As only 0/1 columns are.
-        kind = "flag" if term.kind == "number" and unscaled else term.kind
-        spread = deviation[position] * term.scale if kind == "number" else np.nan
-        rows.append((term.name, term.column, kind, term.reference, spread))
-    return pd.DataFrame(rows, columns=["term", "column", "kind", "reference", "spread"])
+def _quartiles(ordered: np.ndarray) -> np.ndarray:
+    """The 25th and 75th percentiles. Where most rows share one value, a wider two."""
+    ends = (np.quantile(ordered, [tail, 1 - tail]) for tail in (0.25, 0.05, 0))
+    return next(both for both in ends if both[0] < both[1])
 
 
-def _is_spline(layout: Layout, terms: pd.DataFrame, coef: np.ndarray) -> np.ndarray:
-    """For each model and term in turn, whether the term is one of several that make a curve."""
-    spline = np.zeros((len(coef), len(terms)), bool)
-    shapes = terms[terms["kind"].isin(["number", "curve"])].groupby("column").groups
-    for column, models in layout.bent(coef).items():
-        spline[np.ix_(models, shapes[column])] = True
-    return spline.ravel()
-
-
-def _ratio(log_odds: np.ndarray, spline: np.ndarray) -> np.ndarray:
-    """A spline has no one odds ratio, and one beyond the range of a float is not 0 or infinite."""
-    return np.exp(np.where(spline | (np.abs(log_odds) > 700), np.nan, log_odds))
-
-
-def what_is_compared(positive: Mapping[str, object], multiclass: bool) -> str:
-    if multiclass:
+def what_is_compared(model: Model) -> str:
+    positive = model.labels.positive if model.labels else {}
+    if model.task == "multiclass":
         subject = "Odds are of the classes named before “vs” against those named after it."
     elif len(positive) == 1:
         ((label, value),) = positive.items()
@@ -94,7 +121,7 @@ def what_is_compared(positive: Mapping[str, object], multiclass: bool) -> str:
     return (
         f"{subject} A ratio is for one unit of a number, or for a level against its reference level, "
         "with the other columns held fixed. It is an association, not a cause."
-    )
+    ) + "".join(text for groups, text in _OF_SHAPES.items() if model.layout.used(model.coef, *groups))
 
 
 def why_no_intervals(options: Options, most: int) -> str:
@@ -130,3 +157,13 @@ def effect_notes(layout: Layout, method: str, clusters: int | None) -> Iterator[
             f"fewer than {FEW_CLUSTERS} they tend to be too narrow."
         )
         yield Note("warning", "few_clusters", "effects.csv", message)
+
+
+def pair_notes(model: Model, estimates: Sequence[Estimates]) -> Iterator[Note]:
+    """The joint test of each pair that the user named."""
+    labels = model.outcome.learners if len(estimates) == len(model.coef) else ["the classes"]
+    for label, one in zip(labels, estimates, strict=False):
+        for pair, (statistic, freedom, p) in one.tests.items():
+            result = f"Wald chi-square {statistic:.2f}, {counted(freedom, 'degree')} of freedom, p = {p:.3g}"
+            result = "none is possible, since a term has no finite estimate" if np.isnan(p) else result
+            yield Note("note", "joint_test", pair, f"Joint test of the pair {pair} for {label}: {result}.")

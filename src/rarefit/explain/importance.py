@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.sparse import issparse
 
 from rarefit.features import Layout
@@ -74,7 +75,13 @@ def gather(parts: Sequence[Any], positions: Sequence[int]) -> Any:
             adjacent = inside[-1] - inside[0] == len(inside) - 1
             pieces.append(part[:, inside[0] : inside[-1] + 1] if adjacent else part[:, inside])
         wanted = wanted - part.shape[1]
-    return pieces[0] if len(pieces) == 1 else np.hstack([dense(piece) for piece in pieces])
+    if len(pieces) == 1:
+        return pieces[0]
+    return (
+        sparse.hstack(pieces, "csc")
+        if all(map(issparse, pieces))
+        else np.hstack([dense(piece) for piece in pieces])
+    )
 
 
 def by_column(part: Any) -> Any:

@@ -1,14 +1,14 @@
 """Estimates with standard errors and 95% intervals, for fits that no tuned penalty has shrunk."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import issparse
 
-from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, maximise, uncertainties
+from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, joint_test, maximise, uncertainties
 from rarefit.explain.separation import Separation, complete_separators
 from rarefit.features import Features
 from rarefit.metrics.intervals import Z
@@ -31,6 +31,8 @@ class Estimates:
     error_of: Callable[[np.ndarray], np.ndarray] | None = None
     """Wald standard errors of logits, from rows that hold a 1 and then the encoded terms."""
     separation: Separation | None = None
+    tests: Mapping[str, tuple[float, int, float]] = field(default_factory=dict)  # By pair: see `joint_test`.
+    point: Likelihood | None = None  # Where the estimates lie, if not at the likelihood's peak.
 
     @classmethod
     def without_intervals(cls, values: np.ndarray) -> Self:
@@ -39,7 +41,13 @@ class Estimates:
 
 
 def infer(
-    model: Model, features: Features, rows: Rows, weighted: bool, firth: bool, progress: Progress
+    model: Model,
+    features: Features,
+    rows: Rows,
+    contrasts: np.ndarray,
+    weighted: bool,
+    firth: bool,
+    progress: Progress,
 ) -> list[Estimates]:
     """Each learner's estimates, or softmax's as one. They are fitted afresh, because the model that predicts
     may be recalibrated or have a corrected intercept."""
@@ -48,8 +56,7 @@ def infer(
         X = sparse.hstack([sparse.csr_array(part) for part in columns], format="csr")
     else:
         X = np.vstack([dense(part).T for part in columns]).T
-    identity = np.eye(1 + model.layout.width)
-    contrasts = model.layout.in_sheet_units(identity[:, 1:], identity[:, 0]).T
+    pairs = {block.name: np.r_[span] + 1 for block, span in model.layout.spans if block.group == "products"}
     softmax = model.task == "multiclass" and model.outcome.code is None
     labels: list[str | None] = [None] if softmax else [*model.outcome.learners]
     found = []
@@ -61,6 +68,8 @@ def infer(
         peak = maximise(sample)
         spreads = uncertainties(peak)
         estimates = _firth(sample, contrasts, progress) if firth else _wald(peak, spreads, contrasts)
+        point = estimates.point or peak
+        estimates = replace(estimates, tests={pair: joint_test(point, own) for pair, own in pairs.items()})
         found.append(replace(estimates, separation=_separation(label, peak, spreads)))
         progress("Odds ratios", k + 1, len(labels))
     return found
@@ -96,7 +105,7 @@ def _firth(sample: Sample, contrasts: np.ndarray, progress: Progress) -> Estimat
     They never move in: a sandwich is far too small for a term that separates.
     """
     fit = FirthFit(sample.X[:, 1:], sample.y, sample.weights)
-    (spread,) = uncertainties(Likelihood(sample, fit.estimate[None]))
+    (spread,) = uncertainties(point := Likelihood(sample, fit.estimate[None]))
     model_based = replace(spread, covariance=spread.model_based).standard_errors(contrasts)
     errors = np.maximum(model_based, spread.standard_errors(contrasts))
     limits = np.full((2, len(contrasts)), np.nan)
@@ -112,7 +121,7 @@ def _firth(sample: Sample, contrasts: np.ndarray, progress: Progress) -> Estimat
             limits[:, estimable[done]] = ends
             progress("Profile intervals", done + 1, len(estimable))
     values = np.where(np.isnan(model_based), np.nan, contrasts @ fit.estimate)
-    return Estimates(values[None], errors[None], limits[:1], limits[1:])
+    return Estimates(values[None], errors[None], limits[:1], limits[1:], point=point)
 
 
 def _separation(label: str | None, peak: Likelihood, spreads: list[Uncertainty]) -> Separation | None:

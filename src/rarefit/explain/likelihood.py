@@ -107,13 +107,35 @@ def maximise(sample: Sample) -> Likelihood:
 
 
 def uncertainties(point: Likelihood) -> list[Uncertainty]:
-    """One for each row of the coefficients. It is robust where rows were weighted or patients repeat."""
+    """One for each row of the coefficients."""
+    whole = _uncertainty(point)
+    return [
+        Uncertainty(whole.covariance[own, own], whole.model_based[own, own], whole.flat[own])
+        for own in point.spans
+    ]
+
+
+def joint_test(point: Likelihood, columns: np.ndarray) -> tuple[float, int, float]:
+    """Wald's chi-square that these columns have no effect, its degrees of freedom and its p-value.
+
+    They are NaN where a coefficient has no finite estimate.
+    """
+    from scipy.special import chdtrc
+
+    own, whole = np.concatenate([columns + span.start for span in point.spans]), _uncertainty(point)
+    coef = np.where(whole.is_open(np.eye(point.coef.size)[own]), np.nan, point.coef.ravel()[own])
+    statistic = float(coef @ np.linalg.pinv(np.nan_to_num(whole.covariance[np.ix_(own, own)])) @ coef)
+    return statistic, len(own), float(chdtrc(len(own), statistic))
+
+
+def _uncertainty(point: Likelihood) -> Uncertainty:
+    """It is robust where rows were weighted or patients repeat."""
     sizes, axes = np.linalg.eigh(point.information())
     firm = sizes > FLAT
     bread = (axes[:, firm] / sizes[firm]) @ axes[:, firm].T
     needs_sandwich = point.sample.weights is not None or point.sample.clustered
     covariance = bread @ point.score_covariance() @ bread if needs_sandwich else bread
-    return [Uncertainty(covariance[own, own], bread[own, own], axes[own, ~firm]) for own in point.spans]
+    return Uncertainty(covariance, bread, axes[:, ~firm])
 
 
 def _gram(X: Matrix, factors: np.ndarray) -> np.ndarray:

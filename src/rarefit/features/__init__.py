@@ -2,8 +2,10 @@
 
 from rarefit.features.blocks import EMBEDDING, Block, Embedding, Term
 from rarefit.features.columns import Category, Number
+from rarefit.features.curves import Curve, Pair
 from rarefit.features.layout import Layout
 from rarefit.features.matrices import AnyBlock, Features
+from rarefit.features.products import Product
 from rarefit.features.splines import Spline
 
 __all__ = [
@@ -11,10 +13,13 @@ __all__ = [
     "AnyBlock",
     "Block",
     "Category",
+    "Curve",
     "Embedding",
     "Features",
     "Layout",
     "Number",
+    "Pair",
+    "Product",
     "Spline",
     "Term",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
 from rarefit.images import Provenance
@@ -26,7 +27,7 @@ class Term:
 
     name: str
     column: str
-    kind: Literal["number", "missing", "level", "curve"]
+    kind: Literal["number", "missing", "level", "curve", "product"]
     formula: str
     level: str | None = None
     reference: str | None = None
@@ -42,6 +43,9 @@ class Block(Stored):
     """Blocks of one group make one matrix, and a candidate model takes or leaves them together."""
     name: str
 
+    def __hash__(self) -> int:
+        return hash((self.group, self.name))
+
     @property
     def terms(self) -> list[Term]:
         """The terms that have a name of their own."""
@@ -51,9 +55,22 @@ class Block(Stored):
     def width(self) -> int:
         return len(self.terms)
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The sheet's columns that it is made from."""
+        return (self.name,)
+
+    def suits(self, readers: Mapping[str, Any]) -> bool:
+        """Whether the model's blocks that read columns, by name, give it what it needs."""
+        return True
+
     def encode(self, values: Values) -> Any:
         """The (rows, width) matrix; or, where at most one term is 1, that term's position in each row."""
         raise NotImplementedError
+
+    def summand(self, coef: np.ndarray) -> str:
+        """The block's part of a logit in the equation, if its terms have no formulas of their own."""
+        return ""
 
     def definitions(self) -> list[str]:
         """The lines that the equation needs to explain this block's terms."""

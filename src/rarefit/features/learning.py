@@ -9,7 +9,6 @@ import numpy as np
 from rarefit.features.blocks import Term
 from rarefit.features.columns import MISSING_LEVEL, Category, Number
 from rarefit.features.matrices import SPARSE_TERMS, Features
-from rarefit.features.splines import Spline
 from rarefit.notes import Note, RarefitError
 from rarefit.sheets.cells import Column, Kind
 from rarefit.sheets.spelling import match
@@ -48,13 +47,6 @@ def learn_columns(
     if redundant and not penalised:
         features = Features(_without(blocks, redundant), features.values)
     return replace(features, notes=[*notes, *_redundancy_notes(redundant, penalised)])
-
-
-def learn_splines(features: Features) -> list[Spline]:
-    """One for each number that has enough distinct values."""
-    numbers = (block for block in features.blocks if isinstance(block, Number))
-    splines = (Spline.fit(number.name, features.values[number.name], number.median) for number in numbers)
-    return [spline for spline in splines if spline]
 
 
 def _redundant(features: Features, penalised: bool) -> dict[Term, list[Term]]:

@@ -11,7 +11,9 @@ from pydantic import Field
 
 from rarefit.features.blocks import EMBEDDING, Embedding, Values
 from rarefit.features.columns import Category, Number
+from rarefit.features.curves import Curve, Pair
 from rarefit.features.layout import Layout
+from rarefit.features.products import Product
 from rarefit.features.splines import Spline
 from rarefit.images import Provenance
 from rarefit.notes import Note, RarefitError
@@ -20,9 +22,11 @@ from rarefit.sheets.cells import Column
 from rarefit.sheets.spelling import suggestion
 from rarefit.text import quoted
 
-AnyBlock = Annotated[Number | Category | Embedding | Spline, Field(discriminator="kind")]
+AnyBlock = Annotated[
+    Number | Category | Embedding | Spline | Product | Curve | Pair, Field(discriminator="kind")
+]
 
-ALWAYS = ("columns", "embedding")  # The groups of blocks that every candidate model has.
+ALWAYS = ("columns", "products", "embedding")  # The groups of blocks that every candidate model has.
 SPARSE_TERMS = 200  # Narrower than this, or fuller than the next, dense products are faster.
 SPARSE_DENSITY = 0.1
 
@@ -65,6 +69,10 @@ class Features:
         """With only these of the groups that a candidate may leave out."""
         return replace(self, blocks=tuple(b for b in self.blocks if b.group in ALWAYS or b.group in groups))
 
+    def of(self, blocks: Sequence[AnyBlock]) -> Self:
+        """The same rows under a model's blocks, which have all or none of each group that is assembled."""
+        return replace(self, blocks=tuple(blocks))
+
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.blocks, {name: values[rows] for name, values in self.values.items()})
 
@@ -78,12 +86,19 @@ class Features:
 
     @property
     def parts(self) -> list[Any]:
-        """The matrices that stand side by side, one for each group of blocks."""
+        """The matrices that stand side by side, one for each group of blocks, or for each curve and pair."""
         return list(self._parts())
+
+    @property
+    def first_part(self) -> Any:
+        """The matrix of the columns' straight terms, if there are any."""
+        return next(self._parts())
 
     def times(self, coef: np.ndarray) -> Iterator[np.ndarray]:
         """X @ coef.T in float64, for a few rows at a time."""
-        row_width = sum(1 if isinstance(block, Category) else block.width for block in self.blocks)
+        row_width = sum(
+            1 if isinstance(block, Category | Curve | Pair) else block.width for block in self.blocks
+        )
         for rows in in_row_blocks(self.n_rows, max(len(coef), row_width)):
             product, start = 0, 0
             for part in self.take(rows)._parts():
@@ -93,8 +108,8 @@ class Features:
     def _parts(self) -> Iterator[Any]:
         for group, members in groupby(self.blocks, lambda block: block.group):
             blocks = list(members)
-            if isinstance(blocks[0], Embedding):
-                yield blocks[0].encode(self.values)
+            if isinstance(blocks[0], Embedding | Curve | Pair):
+                yield from (block.encode(self.values) for block in blocks)
                 continue
             if group not in self._assembled:
                 encoded = [block.encode(self.values).T for block in blocks]

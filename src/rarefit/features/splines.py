@@ -1,7 +1,7 @@
 """Restricted cubic splines, in the basis of Harrell's Regression Modeling Strategies."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -48,6 +48,9 @@ class Spline(Block):
             )
             for order, scale in enumerate(self.scales, start=1)
         ]
+
+    def suits(self, readers: Mapping[str, Any]) -> bool:
+        return getattr(readers.get(self.name), "kind", "") == "number"
 
     def encode(self, values: Values) -> np.ndarray:
         x = values[self.name]

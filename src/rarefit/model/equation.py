@@ -10,6 +10,10 @@ from rarefit.model.decoding import scoring_rule
 from rarefit.model.outcome import AnyOutcome, Classes
 
 LEGEND = "# A name in quotes is that column's value. [...] is 1 where it holds, and 0 elsewhere."
+_FUNCTIONS = {
+    "curves": "# interpolate(x, knots, heights) joins the heights by straight lines, and is flat beyond.",
+    "pairs": "# surface(i, j, table) is the entry in row i and column j, from 0, interpolated likewise.",
+}
 
 
 def equation(
@@ -24,7 +28,7 @@ def equation(
             f"# It is the risk of {literal(value)}." for value in positive.values() if len(positive) == 1
         ]
     used = [block for block, span in layout.spans if coef[:, span].any()]
-    read = {block.name for block in used}
+    read = {column for block in used for column in block.columns}
     shapes = [line for block in used if block.group != "columns" for line in block.definitions()]
     readings = [
         line
@@ -32,15 +36,16 @@ def equation(
         if block.group == "columns" and block.name in read
         for line in block.definitions()
     ]
+    functions = [line for group, line in _FUNCTIONS.items() if any(block.group == group for block in used)]
     logits = _logits(layout, coef, intercept, outcome.learners)
-    sections = [*logits, risks, shapes, [LEGEND, *readings] if readings else []]
+    sections = [*logits, risks, shapes, [LEGEND, *functions, *readings] if readings else []]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
 def _logits(layout: Layout, coef: np.ndarray, intercept: np.ndarray, names: list[str]) -> Iterator[list[str]]:
     terms = [layout.terms[position] for position in layout.stated]
     origins, stated = np.array([term.origin for term in terms]), layout.in_sheet_units(coef, intercept)
-    vectors = [span for block, span in layout.spans if isinstance(block, Embedding)]
+    unnamed = [(block, span) for block, span in layout.spans if not block.terms]
     for row, (name, constant, effects) in enumerate(zip(names, stated[:, 0], stated[:, 1:], strict=True)):
         lines = [f"logit({literal(name)}) = {constant + effects @ origins:.8g}"]
         lines += [
@@ -50,7 +55,9 @@ def _logits(layout: Layout, coef: np.ndarray, intercept: np.ndarray, names: list
         ]
         lines += [
             f"  + dot(embedding, coef[{row}][{span.start}:{span.stop}])  # coef is in model.json"
-            for span in vectors
+            if isinstance(block, Embedding)
+            else f"  + {block.summand(coef[row, span])}"
+            for block, span in unnamed
             if coef[row, span].any()
         ]
         yield lines

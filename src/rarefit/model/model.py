@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from rarefit.features import EMBEDDING, AnyBlock, Category, Embedding, Features, Layout, Number
+from rarefit.features import AnyBlock, Category, Embedding, Features, Layout, Number
 from rarefit.images import Provenance
 from rarefit.model.equation import equation
 from rarefit.model.outcome import AnyOutcome, Classes
@@ -45,8 +45,9 @@ class Model(Stored):
             of_classes,
         ):
             raise ValueError("labels and outcome do not agree")
-        if unread := {block.name for block in self.blocks} - {*self.columns, EMBEDDING}:
-            raise ValueError(f"no block reads the column {min(unread)!r}")
+        readers = {block.name: block for block in self.blocks if isinstance(block, Number | Category)}
+        if unsuited := [block.name for block in self.blocks if not block.suits(readers)]:
+            raise ValueError(f"the block {unsuited[0]!r} does not suit the columns that the model reads")
         return self
 
     @cached_property

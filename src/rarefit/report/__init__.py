@@ -15,6 +15,7 @@ from rarefit.report.charts import (
 from rarefit.report.curves import (
     plot_calibration,
     plot_decision_curve,
+    plot_pair,
     plot_precision_recall,
     plot_roc,
     plot_spline,
@@ -30,6 +31,7 @@ __all__ = [
     "plot_label_counts",
     "plot_metric",
     "plot_odds_ratios",
+    "plot_pair",
     "plot_precision_recall",
     "plot_roc",
     "plot_spline",

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from rarefit.notes import RarefitError
-from rarefit.report.style import BLUE, GREY, GUIDE, ORANGE, SOFT, as_percent, dress, short
+from rarefit.report.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    GUIDE,
+    INK,
+    ORANGE,
+    SOFT,
+    VALUE_COLUMN,
+    as_percent,
+    dress,
+    short,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +28,9 @@ if TYPE_CHECKING:
 _LEAST_TOP = 1e-5  # Risks that are all zero still need an axis.
 _QUARTERS = (0, 0.25, 0.5, 0.75, 1)
 _STRIP = 0.3  # The height of the strip below zero that shows the data's spread, as a share of the plot's.
+
+_MOST_MARKED = 8
+_LINES = ((BLUE, "-", "━━"), (ORANGE, "--", "╍╍"), (INK, "-.", "━·"), (GREEN, ":", "┅┅"))
 
 Point = tuple[float, float]
 
@@ -102,8 +117,46 @@ def plot_spline(table: pd.DataFrame, ax: Axes, spread: pd.DataFrame | None = Non
     return ax
 
 
+def plot_pair(table: pd.DataFrame, ax: Axes) -> Axes:
+    """`risk` along one `column` of a pair, with a line for each `other_value` of the other."""
+    _require_one_curve(table)
+    first, lines = table.iloc[0], list(table.groupby("other_value", sort=False))
+    places, top = lines[0][1], min(1.0, 1.1 * max(table["risk"].max(), _LEAST_TOP))
+    few = len(places) <= _MOST_MARKED
+    legend: dict[str, Any] = {
+        "transform": ax.transAxes,
+        "gid": VALUE_COLUMN,
+        "va": "top",
+        "parse_math": False,
+    }
+    ax.text(1.04, 1, short(first["other"], 20), color=SOFT, **legend)
+    for k, ((name, line), (colour, dashes, key)) in enumerate(zip(lines, _LINES, strict=False), start=1):
+        ax.plot(
+            line["value"].to_numpy(),
+            line["risk"].to_numpy(),
+            dashes,
+            color=colour,
+            linewidth=2,
+            marker="o" if few else "",
+        )
+        ax.text(1.04, 1 - 0.11 * k, f"{key} {short(name, 17)}", color=colour, **legend)
+    if first["level"]:
+        names = [short(level, 17) for level in places["level"]]
+        ax.set_xticks(
+            places["value"], names, parse_math=False, rotation=90 if sum(map(len, names)) > 28 else 0
+        )
+    elif few:
+        ax.set_xticks(places["value"])
+    else:
+        ax.locator_params("x", nbins=4)
+    ax.set(yticks=_risk_ticks(top), ylim=(0, top))
+    ax.yaxis.set_major_formatter(as_percent)
+    dress(ax, short(first["column"]), "Risk", grid="y")
+    return ax
+
+
 def _require_one_curve(table: pd.DataFrame) -> None:
-    for key in table.columns.intersection(["label", "column"]):
+    for key in table.columns.intersection(["label", "column", "pair"]):
         if len(names := table[key].unique()) > 1:
             raise RarefitError(
                 f"The table has {len(names)} curves, one for each {key}. "

@@ -82,15 +82,23 @@ def _design(facts: Facts) -> Iterator[str]:
 
 def _fitting(training: Training) -> Iterator[str]:
     fitted, options, outcome = training.fitted, training.options, training.fitted.model.outcome
-    curved, weighted = np.array([(bool(one.blocks), one.weighted) for one in fitted.chosen]).T & (
-        fitted.tuning != "base rate"
+    model, fitted_labels = fitted.model, fitted.tuning != "base rate"
+    weighted, flexible = (
+        np.array([(one.weighted, "curves" in one.blocks) for one in fitted.chosen]).T & fitted_labels
+    )
+    splined, products, curved, paired = (
+        listed(model.layout.used(model.coef, group), _MOST_NAMED)
+        for group in ("splines", "products", "curves", "pairs")
     )
     if training.columns:
         yield f"Continuous predictors were standardised. {_MISSING[options.missing]}"
     if training.embedding:
         yield "The embeddings were centred; the network that made them was not trained further."
     tuned = ", whose strength was chosen by held-out log loss" if options.penalised else ""
-    yield f"Coefficients were estimated {_PENALTIES[options.penalty]}{tuned}."
+    if not flexible.all():
+        yield f"Coefficients were estimated {_PENALTIES[options.penalty]}{tuned}{_share(~flexible)}."
+    if flexible.any():
+        yield f"Each predictor had its own ridge penalty, estimated by marginal likelihood{_share(flexible)}."
     if options.penalty == "none" and np.isfinite(fitted.C).any():
         yield (
             "Where separation left no finite estimate, risks came from a fit with a normal prior (standard "
@@ -100,8 +108,19 @@ def _fitting(training: Training) -> Iterator[str]:
         yield f"Classes were told apart by {STRATEGIES[outcome.strategy]}."
     elif borrowed := int(np.sum(fitted.tuning == "borrowed")):
         yield f"The penalty was not tuned for {counted(borrowed, 'label')} with too few positives."
-    if curved.any():
-        yield f"Measurements entered as restricted cubic splines with four knots{_share(curved)}."
+    if splined:
+        yield f"Restricted cubic splines with four knots were used for {splined}."
+    if products and not flexible.all():
+        yield f"Product terms were specified for {products}."
+    if curved:
+        yield f"Penalised piecewise-linear curves were used for {curved}."
+    if paired:
+        how = (
+            "chosen by a score test within each training fold"
+            if "auto" in (options.pairs or ["auto"])
+            else "specified"
+        )
+        yield f"Pairwise interactions were {how}, and entered as penalised surfaces: {paired}."
     if weighted.any():
         yield f"Classes were weighted to balance{_share(weighted)}."
     elif not isinstance(outcome, Classes) and options.weights == "auto" and options.penalised:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit.explain.explanation import Explanation
-from rarefit.report import plot_importance, plot_odds_ratios, plot_spline
+from rarefit.report import plot_importance, plot_odds_ratios, plot_pair, plot_spline
 from rarefit.report.gallery import Gallery, rows_size
 from rarefit.report.html import Block, Cell, Columns, Drawer, Figure, Row, Table, Text
 from rarefit.report.lookup import MOST_DRAWERS, MOST_OPEN, by_label, first_of, mean_importance
@@ -16,12 +16,21 @@ from rarefit.text import counted, interval, listed, percent, significant
 
 _MOST_RANKED, _MOST_RANKED_EACH = 20, 10
 _MOST_FORESTS = 15  # With more labels, the odds ratios are tables alone.
-_MOST_SPLINES, _MOST_SPLINES_EACH = 18, 9
-_LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 150_000, 2_000  # Characters.
+_MOST_SHAPES, _MOST_SHAPES_OF_SEVERAL, _MOST_OPEN_SHAPES = 60, 36, 6  # Of the curves, and again of the pairs.
+_HOW_TO_READ_CURVES = (
+    "Each curve shows the risk along one column, with all other columns at their average. The grey histogram "
+    "shows where the rows, and so the evidence, lie."
+)
+_HOW_TO_READ_PAIRS = (
+    "In these pairs, the effect of one column depends on the other. Each line shows the risk along one "
+    "column at a fixed value of the other, with the remaining columns at their average. Some combinations "
+    "of values may be rare."
+)
+_LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 20_000, 2_000  # Characters.
 
 
 def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Block]:
-    effects, curves = by_label(stated_effects(explanation.effects)), by_label(explanation.curves)
+    effects = by_label(stated_effects(explanation.effects))
     importance, overall = by_label(explanation.importance), mean_importance(explanation.importance)
     ranking = [_importance_chart(overall, len(importance), gallery)] if len(overall) > 1 else []
     method = [Text(explanation.method, title="How to read the odds ratios")] if effects else []
@@ -35,7 +44,9 @@ def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Block]:
         blocks += [
             Drawer("Odds ratios for one unit", [odds_table(rows, most=300)]) for rows in effects.values()
         ]
-        blocks += [b for label in curves for b in _splines(label, explanation, _MOST_SPLINES_EACH, gallery)]
+        blocks += [
+            block for label in importance for block in _shapes(label, explanation, _MOST_SHAPES, gallery)
+        ]
     return [*blocks, _equation(explanation.equation)]
 
 
@@ -43,12 +54,12 @@ def _drawers(explanation: Explanation, effects: dict[str, pd.DataFrame], gallery
     """One for each label or class, then one for each comparison of classes that has odds ratios."""
     used = explanation.importance[explanation.importance["share"] > 0]
     importance = by_label(used) if used["column"].nunique() > 1 else {}
-    curved = set(explanation.curves["label"])
-    most_splines = min(_MOST_SPLINES // max(len(curved), 1), _MOST_SPLINES_EACH) or 1
+    curved = dict.fromkeys([*explanation.curves["label"].unique(), *explanation.pairs["label"].unique()])
+    most_shapes = min(_MOST_SHAPES_OF_SEVERAL // max(len(curved), 1), _MOST_OPEN_SHAPES) or 1
     if len(effects) > MOST_DRAWERS:
         yield Text(f"effects.csv has the odds ratios of all {counted(len(effects), 'model')}.", "aside")
         effects = {}
-    labels = list(dict.fromkeys([*importance, *effects, *explanation.curves["label"]]))
+    labels = list(dict.fromkeys([*importance, *effects, *curved]))
     for label in labels[:MOST_DRAWERS]:
         pair: list[Block] = [_importance_table(importance[label])] if label in importance else []
         if label in effects:
@@ -56,10 +67,10 @@ def _drawers(explanation: Explanation, effects: dict[str, pd.DataFrame], gallery
             pair.append(
                 forest(label, effects[label], gallery) if drawn else odds_table(effects[label], most=7)
             )
-        splines = _splines(label, explanation, most_splines, gallery) if label in curved else []
+        shapes = _shapes(label, explanation, most_shapes, gallery) if label in curved else []
         leading = importance[label].head(3).itertuples() if label in importance else []
         detail = " · ".join(f"{row.column} {row.share:.0%}" for row in leading) or "odds ratios"
-        yield Drawer(label, [Columns(pair), *splines], detail, open=len(labels) <= MOST_OPEN)
+        yield Drawer(label, [Columns(pair), *shapes], detail, open=len(labels) <= MOST_OPEN)
 
 
 def _importance_chart(overall: pd.DataFrame, n_labels: int, gallery: Gallery) -> Figure:
@@ -86,35 +97,54 @@ def _importance_table(importance: pd.DataFrame) -> Table:
     return Table(title, ["Column", "Share"], rows, compact=True)
 
 
-def _splines(label: str, explanation: Explanation, most: int, gallery: Gallery) -> list[Block]:
-    """The curves of the label's most important columns, on one scale of risk."""
-    curves, importance = (
-        table[table["label"] == label] for table in (explanation.curves, explanation.importance)
+def _shapes(label: str, explanation: Explanation, most: int, gallery: Gallery) -> list[Block]:
+    """The label's curves on one scale of risk, and then its pairs. The most important come first."""
+    curves, pairs, importance = (
+        table[table["label"] == label]
+        for table in (explanation.curves, explanation.pairs, explanation.importance)
     )
-    columns = by_label(curves, "column")
-    shown = [column for column in importance["column"] if column in columns][:most]
-    top = max(columns[column]["risk"].max() for column in shown)
-    figures = [
+    by_column, by_pair = by_label(curves, "column"), by_label(pairs, "pair")
+    spread, top = by_label(explanation.spread, "column"), curves["risk"].max()
+    drawn_curves = [
         gallery.draw(
             f"risk of {label} by {column}",
             plot_spline,
-            columns[column],
+            rows := by_column[column],
             (270, 170),
-            spread=explanation.spread[explanation.spread["column"] == column],
+            spread=spread[column],
             top=top,
             title=column,
             caption="",
-            alt=f"Risk of {label} along {column}: {percent(columns[column]['risk'].iloc[0])} at the low end "
-            f"and {percent(columns[column]['risk'].iloc[-1])} at the high end.",
+            alt=f"Risk of {label} along {column}: {percent(rows['risk'].iloc[0])} at the low end "
+            f"and {percent(rows['risk'].iloc[-1])} at the high end.",
+            reuse=True,
         )
-        for column in shown
+        for column in [name for name in importance["column"] if name in by_column][:most]
     ]
-    text = Text(
-        "These columns may bend, so each has a curve in place of an odds ratio, with all other columns at "
-        "their average. The grey histogram shows where the rows, and so the evidence, lie.",
-        title=f"Risk against value{first_of(len(shown), len(columns), 'most important')}",
-    )
-    return [text, Columns(figures, narrow=True)]
+    drawn_pairs = [
+        gallery.draw(
+            f"risk of {label} by {pair}",
+            plot_pair,
+            rows := by_pair[pair],
+            (210, 170),
+            title=f"{rows['column'].iloc[0]} with {rows['other'].iloc[0]}",
+            caption="",
+            alt=f"Risk of {label} along {rows['column'].iloc[0]}, by {rows['other'].iloc[0]}.",
+        )
+        for pair in [name for name in importance["column"] if name in by_pair][:most]
+    ]
+    return [
+        *_shape_blocks("curve", drawn_curves, len(by_column), _HOW_TO_READ_CURVES),
+        *_shape_blocks("pair", drawn_pairs, len(by_pair), _HOW_TO_READ_PAIRS),
+    ]
+
+
+def _shape_blocks(noun: str, figures: list[Figure], n_in_all: int, reading: str) -> Iterator[Block]:
+    if figures:
+        yield Text(reading, title=f"{noun.capitalize()}s{first_of(len(figures), n_in_all, 'most important')}")
+        yield Columns(figures[:_MOST_OPEN_SHAPES], narrow=True)
+    if rest := figures[_MOST_OPEN_SHAPES:]:
+        yield Drawer(counted(len(rest), f"further {noun}"), [Columns(rest, narrow=True)])
 
 
 def _equation(equation: str) -> Block:

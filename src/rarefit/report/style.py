@@ -10,15 +10,17 @@ if TYPE_CHECKING:
 
 INK, SOFT, RULE = "#1b2733", "#55626f", "#e4e8ec"
 BLUE, SKY, ORANGE, GREY = "#0b5c9e", "#86c3ec", "#d55e00", "#98a4af"
+GREEN = "#00795a"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1.1, "linestyle": (0, (4, 3))}
 VALUE_COLUMN = "value-column"  # Marks the texts to the right of the axes, which need a margin.
 _LONGEST_NAME = 38
 
 
-def short(name: object) -> str:
+def short(name: object, most: int = _LONGEST_NAME) -> str:
     """A name on one line of printable characters. Both ends are kept, since either may tell names apart."""
     text = "".join(each if each.isprintable() else " " for each in str(name))
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 15]}…{text[-14:]}"
+    tail = 3 * most // 8
+    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
 
 
 def dress(ax: Axes, xlabel: str, ylabel: str = "", grid: str = "xy") -> None:

@@ -86,11 +86,11 @@ class Design:
         own = self.preconditioner if self.width <= ALWAYS_FACTORED else None
         return isinstance(own, Factored) and own.least_unexplained() < 1e-3
 
-    def precondition(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
+    def precondition(self, vectors: NDArray, point: Any) -> NDArray:
         """As `Losses` describes it. The Hessian is taken to be the summed curvature times the covariance."""
         flat, mean = vectors.reshape(-1, self.width).astype(self.dtype), self.mean.astype(self.dtype)
-        curvature = np.repeat(curvature, vectors.shape[1], axis=0).ravel()
-        l2 = np.repeat(l2[:, 0], len(flat) // len(vectors))
+        curvature = np.repeat(point.curvature, vectors.shape[1], axis=0).ravel()
+        l2 = np.repeat(point.l2[:, 0], len(flat) // len(vectors))
         # Centring makes the intercept independent of the columns.
         flat[:, :-1] = self.preconditioner.solve(flat[:, :-1] - flat[:, -1:] * mean, curvature, l2)
         flat[:, -1] = flat[:, -1] / curvature - flat[:, :-1] @ mean

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rarefit.solver.problems import Problems
 
 _inline = njit(inline="always", fastmath=True, error_model="numpy")
+_CELL_STRIP = 2**12  # rows that stay in cache while every table is visited
 _STRIP = 256  # rows of every class that fit the fastest cache together
 
 
@@ -192,3 +193,81 @@ def update_hessians(hessians: NDArray, slots: NDArray, steps: NDArray, changes: 
                 row, added, removed = hessian[j], change[j] / seen, expected[j] / modelled
                 for i in range(len(step)):
                     row[i] += added * change[i] - removed * expected[i]
+
+
+@compiled
+def look_up(bins: NDArray, starts: NDArray, pairs: NDArray, cells: NDArray, rows: NDArray) -> None:
+    """Add to each of the (rows, outputs) its cell of every column's table, and of every pair's.
+
+    `starts` holds the first cell of each column, then that of the pairs, then the side of a pair's table.
+    """
+    _visit_cells(bins, starts, pairs, cells, rows, _gather)
+
+
+@compiled
+def sum_up(bins: NDArray, starts: NDArray, pairs: NDArray, cells: NDArray, rows: NDArray) -> None:
+    """The transpose of `look_up`: add each row to its cells."""
+    _visit_cells(bins, starts, pairs, cells, rows, _scatter)
+
+
+@_inline
+def _visit_cells(bins: Any, starts: Any, pairs: Any, cells: Any, rows: Any, visit: Any) -> None:
+    """Four tables at a time, since a row that meets the same cell as the last must wait for its sum."""
+    n_bins, n_tables = starts[-1], len(bins) + len(pairs)
+    at, last = np.empty((4, _CELL_STRIP), np.uint32), np.uint32(n_bins - 1)
+    for start in range(0, len(rows), _CELL_STRIP):
+        strip = slice(start, start + _CELL_STRIP)
+        own = rows[strip]
+        for table in range(-(-n_tables // 4) * 4):
+            out, pair = at[table % 4], table - len(bins)
+            if table >= n_tables:
+                out[:] = len(cells) - 1  # A spare cell, which holds 0.
+            elif pair < 0:
+                column, first = bins[table][strip], np.uint32(starts[table])
+                for i in range(len(own)):
+                    out[i] = first + column[i]
+            else:
+                down, along = bins[pairs[pair, 0]][strip], bins[pairs[pair, 1]][strip]
+                first = np.uint32(starts[-2] + pair * n_bins**2)
+                for i in range(len(own)):
+                    out[i] = first + min(down[i], last) * np.uint32(n_bins) + min(along[i], last)
+            if table % 4 == 3:
+                visit(
+                    cells.reshape(-1),
+                    at[0],
+                    at[1],
+                    at[2],
+                    at[3],
+                    own.reshape(-1),
+                    len(own),
+                    np.uint64(own.shape[1]),
+                )
+
+
+@njit(fastmath=True)
+def _gather(cells: Any, a: Any, b: Any, c: Any, d: Any, rows: Any, n_rows: int, width: Any) -> None:
+    if width == 1:
+        for i in range(n_rows):
+            rows[i] += cells[a[i]] + cells[b[i]] + cells[c[i]] + cells[d[i]]
+        return
+    for i in range(np.uint64(n_rows)):
+        for k in range(width):
+            rows[i * width + k] += (
+                cells[a[i] * width + k]
+                + cells[b[i] * width + k]
+                + cells[c[i] * width + k]
+                + cells[d[i] * width + k]
+            )
+
+
+@njit(fastmath=True)
+def _scatter(cells: Any, a: Any, b: Any, c: Any, d: Any, rows: Any, n_rows: int, width: Any) -> None:
+    if width == 1:
+        for i in range(n_rows):
+            for cell in (a[i], b[i], c[i], d[i]):
+                cells[cell] += rows[i]
+        return
+    for i in range(np.uint64(n_rows)):
+        for cell in (a[i], b[i], c[i], d[i]):
+            for k in range(width):
+                cells[cell * width + k] += rows[i * width + k]

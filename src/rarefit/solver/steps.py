@@ -42,7 +42,7 @@ class Losses(Protocol):
     def evaluate(self, problems: Problems, theta: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """The summed loss (problems,), summed curvature (problems, outputs) and gradient (like `theta`)."""
 
-    def precondition(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
+    def precondition(self, vectors: NDArray, point: "Point") -> NDArray:
         """(problems, any number, size) vectors times a cheap inverse of each Hessian + diag(l2)."""
 
     def hessians(self, problems: Problems, theta: NDArray) -> NDArray:
@@ -164,7 +164,7 @@ class QuasiNewton:
         places = self._place[point.slots]
         if (exact := places >= 0).all():
             return vectors @ self._inverses[places]
-        solved = self._design.precondition(vectors, point.curvature, point.l2)
+        solved = self._design.precondition(vectors, point)
         if exact.any():
             solved[exact] = vectors[exact] @ self._inverses[places[exact]]
         return solved

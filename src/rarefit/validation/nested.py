@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit.features import Features, Layout
+from rarefit.features import AnyBlock, Features
+from rarefit.features.layout import side_by_side
+from rarefit.features.matrices import ALWAYS
 from rarefit.model import Labels, Model
 from rarefit.notes import Progress, silent
 from rarefit.rows import Predictions, Rows
@@ -20,7 +22,8 @@ from rarefit.validation.trial import FEWEST_CASES_TO_FIT, Trial, Trials
 from rarefit.validation.tuning import FEWEST_CASES_TO_TUNE
 
 # Standard errors by which a change must win. With less, weights win on noise half the time.
-_MARGINS = {"strategy": 1.0, "blocks": 1.0, "weighted": 2.0}
+_MARGINS = {"strategy": 1.0, "weighted": 2.0, "blocks": 1.0}
+_PAIRS_MARGIN = 1.5
 _IMBALANCE_WORTH_CLASS_WEIGHTS = 2
 
 
@@ -81,7 +84,7 @@ def validate(
     cases = trials.cases[-1]
     tuned = "fixed" if search.penalty.fixed else np.where(cases < FEWEST_CASES_TO_TUNE, "borrowed", "tuned")
     tuning = np.where(cases < FEWEST_CASES_TO_FIT, "base rate", tuned)
-    weighting = np.where(tuning == "base rate", np.nan, _weighting(trials, chosen))
+    weighting = np.where(tuning == "base rate", np.nan, _weighting(trials))
     return Validated(*final, held_out, variants, cases >= plan.n_folds, tuning, weighting)
 
 
@@ -94,8 +97,14 @@ def _choose(trials: Trials, candidates: Candidates, round_: int) -> list[Candida
             if name == "weighted" and _even_classes(trials, round_):
                 continue
             for best, own in _grouped(chosen):
-                challenger = best._replace(**{name: value})
-                wins = _wins(trials[best].losses[round_], trials[challenger].losses[round_], margin)
+                if (challenger := candidates.changed(best, **{name: value})) is None:
+                    continue
+                needed = (
+                    _PAIRS_MARGIN
+                    if "pairs" in challenger.blocks and not trials.search.shapes.named
+                    else margin
+                )
+                wins = _wins(trials[best].losses[round_], trials[challenger].losses[round_], needed)
                 chosen = [
                     challenger if won else before for before, won in zip(chosen, wins & own, strict=True)
                 ]
@@ -152,29 +161,27 @@ def _joined(winners: list[tuple[Trial, NDArray]]) -> Model:
     first = models[0][0]
     if len(models) == 1:
         return first
-    blocks = {(block.group, block.name): block for model, _ in models for block in model.blocks}
-    layout = Layout(list(blocks.values()))
-    spans = dict(zip(blocks, (span for _, span in layout.spans), strict=True))
-    coef = np.zeros((len(first.coef), layout.width))
-    for model, own in models:
-        for block, span in model.layout.spans:
-            coef[own, spans[block.group, block.name]] = model.coef[own, span]
+    of_label = [next(model for model, own in models if own[k]) for k in range(len(first.coef))]
+    used: list[dict[AnyBlock, NDArray]] = [
+        {block: own for block, span in model.layout.spans if (own := model.coef[k, span][None]).any()}
+        for k, model in enumerate(of_label)
+    ]
+    always = [block for model, _ in models for block in model.blocks if block.group in (*ALWAYS, "splines")]
+    blocks, coef = side_by_side(always, [{always[0]: np.zeros((1, always[0].width))} | own for own in used])
     by_label = ("prevalence", "slope", "shift", "threshold")
     outcome = {
         name: _picked([(getattr(model.outcome, name), own) for model, own in models]) for name in by_label
     }
     intercept = _picked([(model.intercept, own) for model, own in models])
-    return Model(
-        blocks=tuple(blocks.values()), coef=coef, intercept=intercept, outcome=first.outcome.but(**outcome)
-    )
+    return Model(blocks=blocks, coef=coef, intercept=intercept, outcome=first.outcome.but(**outcome))
 
 
-def _weighting(trials: Trials, chosen: list[Candidate]) -> NDArray:
-    table = np.full((3, 4, len(chosen)), np.nan)
-    for candidate, own in _grouped(chosen):
-        plain, weighted = (trials.get(candidate._replace(weighted=value)) for value in (False, True))
-        if weighted and weighted.at_one_half is not None:
-            table[1:, :, own] = weighted.at_one_half[:, :, own]
-            if plain and plain.at_one_half is not None:
-                table[0][:, own] = plain.at_one_half[1][:, own]
+def _weighting(trials: Trials) -> NDArray:
+    """Weights are tried on the simplest blocks."""
+    simplest, table = trials.search.candidates.simplest, np.full((3, 4, trials.rows.targets.shape[1]), np.nan)
+    plain, weighted = (trials.get(simplest._replace(weighted=value)) for value in (False, True))
+    if weighted and weighted.at_one_half is not None:
+        table[1:] = weighted.at_one_half
+        if plain and plain.at_one_half is not None:
+            table[0] = plain.at_one_half[1]
     return table

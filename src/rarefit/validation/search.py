@@ -17,7 +17,9 @@ from rarefit.model.decoding import check_decoder
 from rarefit.model.population import parse_prevalence
 from rarefit.notes import RarefitError
 from rarefit.options import Options
-from rarefit.sheets import LabelScheme, read_sheet
+from rarefit.sheets import LabelScheme, Sheet, read_sheet
+from rarefit.sheets.cells import Kind
+from rarefit.validation.shapes import Shapes
 from rarefit.validation.tuning import Penalty
 
 ClassWeight = NDArray | str | None  # An array, or "balanced".
@@ -53,6 +55,14 @@ class Candidates:
     def simplest(self) -> Candidate:
         return Candidate(self.strategy[0], self.blocks[0], self.weighted[0])
 
+    def changed(self, best: Candidate, **change: Any) -> Candidate | None:
+        """Curves and pairs cost the most, so they are fitted only without a code or optional weights."""
+        challenger = best._replace(**change)
+        if "curves" not in change.get("blocks", ()):
+            return challenger
+        strategy = "softmax" if challenger.strategy else ""
+        return Candidate(strategy, challenger.blocks, self.weighted[0]) if strategy in self.strategy else None
+
 
 @dataclass(frozen=True)
 class Search:
@@ -61,6 +71,7 @@ class Search:
     outcomes: Mapping[str, AnyOutcome]  # By strategy.
     candidates: Candidates = Candidates()
     variants: Mapping[str, Candidates] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=Shapes)
     penalty: Penalty = field(default_factory=Penalty)
     class_weight: ClassWeight = "balanced"  # Of a weighted candidate.
     learner_weight: ClassWeight = None  # Of the two sides of each of a code's learners.
@@ -73,7 +84,7 @@ class Search:
     device: str = "auto"
 
     @classmethod
-    def of(cls, options: Options, scheme: LabelScheme) -> Self:
+    def of(cls, options: Options, scheme: LabelScheme, sheet: Sheet, kinds: dict[str, Kind]) -> Self:
         """It checks the options against the labels, so call it before anything slow."""
         weighted = (
             (False, True)
@@ -99,6 +110,7 @@ class Search:
             outcomes,
             candidates,
             variants if options.compare else {},
+            Shapes.of(options, sheet, kinds, len(scheme.names), not {"", "softmax"} & {*candidates.strategy}),
             Penalty(Cs, _L1_RATIOS.get(options.penalty, 0.0), firth=options.penalty == "firth"),
             rule=ThresholdRule.parse(options.threshold),
             population=parse_prevalence(options.prevalence, scheme.names, scheme.task),
@@ -106,14 +118,11 @@ class Search:
             device=options.device,
         )
 
-    def over(self, features: Features, options: Options) -> Self:
-        """With the sets of blocks that these features and options offer."""
-        has_splines = any(block.group == "splines" for block in features.blocks)
-        blocks = (
-            [()] if not has_splines else [("splines",)] if options.splines == "on" else [(), ("splines",)]
-        )
+    def over(self, features: Features) -> tuple[Features, Self]:
+        """The features with their splines and products, and the search among all their sets of blocks."""
+        features, blocks = self.shapes.extend(features, of_classes="" not in self.outcomes)
         variants = {name: replace(own, blocks=blocks) for name, own in self.variants.items()}
-        return replace(self, candidates=replace(self.candidates, blocks=blocks), variants=variants)
+        return features, replace(self, candidates=replace(self.candidates, blocks=blocks), variants=variants)
 
 
 def _compared(scheme: LabelScheme, options: Options) -> list[str]:

@@ -9,13 +9,16 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit.features import Features
+from rarefit.features import EMBEDDING, Features
 from rarefit.model import AnyOutcome, Classes, Labels, Model
 from rarefit.notes import Progress
 from rarefit.rows import Predictions, Rows, in_row_blocks
 from rarefit.solver import Design, Problems, Targets, open_design
+from rarefit.validation.binning import Binned
+from rarefit.validation.flexible import Flexible, FlexibleFits
 from rarefit.validation.plan import Plan
 from rarefit.validation.search import Candidate, ClassWeight, Search
+from rarefit.validation.shapes import SPLINES
 from rarefit.validation.tuning import FEWEST_CASES_TO_TUNE, Fits, Penalty, Weigh, fit_rounds, unweighted
 
 HeldOut = Callable[[Callable[[NDArray], NDArray]], tuple[NDArray, NDArray]]
@@ -49,6 +52,8 @@ class Trials(dict[Candidate, Trial]):
         self.features, self.rows, self.plan, self.search = features, rows, plan, search
         self._stack, self._progress = stack, progress
         self._design: tuple[Candidate, Design] | None = None
+        self._binned = Binned(features, search.shapes)
+        self._flexible: dict[Candidate, Flexible] = {}
 
     @cached_property
     def cases(self) -> NDArray:
@@ -64,11 +69,12 @@ class Trials(dict[Candidate, Trial]):
         started, plan, outcome = time.perf_counter(), self.plan, self.search.outcomes[candidate.strategy]
         self._progress(candidate.stage, 0, 1)
         judged = self.search.calibration != "none" or getattr(outcome, "decode", "") == "accuracy"
-        fits, tested, losses, at_one_half = self._fit(candidate, keep_inner=judged), [], [], None
+        fits = self._bend(candidate) if "curves" in candidate.blocks else self._fit(candidate, judged)
+        tested, losses, at_one_half = [], [], None
         final = outcome
         for round_ in range(len(plan.train) if judged else 0):
             held, scores, final = self._judge(candidate, fits, round_)
-            if plan.test.size:
+            if len(plan.split_round) and self.search.rule is not None:
                 losses.append(_bundled_losses(final, scores, held))
             if round_ == len(plan.test) > 0 and isinstance(final, Labels):
                 at_one_half = np.stack([_at_one_half(each, scores, held) for each in (outcome, final)])
@@ -76,10 +82,13 @@ class Trials(dict[Candidate, Trial]):
                 final = final.restated(self.search.population)
             if round_ < len(plan.test):
                 tested.append(_test(final, fits, round_))
-        coef, intercept = fits.final()
-        blocks = self.features.using(candidate.blocks).blocks
+        if isinstance(fits, FlexibleFits):
+            blocks, coef, intercept = fits.delivered()
+            C, converged = np.full(len(fits.share[-1]), np.nan), np.ones(len(fits.share[-1]), bool)
+        else:
+            blocks, (coef, intercept) = self.features.using(candidate.blocks).blocks, fits.final()
+            C, converged = fits.C[-1], fits.converged[-1]
         model = Model(blocks=blocks, coef=coef, intercept=intercept, outcome=final)
-        C, converged = fits.C[-1], fits.converged[-1]
         self._progress(candidate.stage, 1, 1)
         seconds = time.perf_counter() - started
         return self.setdefault(candidate, Trial(model, tested, losses, C, converged, at_one_half, seconds))
@@ -98,8 +107,7 @@ class Trials(dict[Candidate, Trial]):
             described = (rows.targets, len(outcome.names), outcome.code, rows.weights, class_weight)
             targets = partial(self.plan.class_targets, *described)
         if self._design is None or self._design[0] != candidate:
-            self._design = None
-            self._stack.close()
+            self._close_design()
             parts = self.features.using(candidate.blocks).parts
             opening = open_design(parts, targets(), search.standardize, search.device)
             self._design = candidate, self._stack.enter_context(opening)
@@ -107,10 +115,38 @@ class Trials(dict[Candidate, Trial]):
         fits = fit(penalty, tunable=tunable)
         return _kept_finite(fits, fit) if search.finite else fits
 
+    def _bend(self, candidate: Candidate) -> FlexibleFits:
+        """Curves alone and curves with pairs come from one fit."""
+        shapes, key = self.search.shapes, candidate._replace(blocks=())
+        if key not in self._flexible:
+            straight = None
+            if shapes.selects or EMBEDDING in self.features.values:
+                fits = self._fit(key._replace(blocks=SPLINES if shapes.selects else ()), keep_inner=True)
+                straight = np.stack(
+                    [fits.design.in_data_units(theta)[0] for theta in (*fits.theta, *fits.inner)]
+                )
+            self._close_design()
+            outcome = self.search.outcomes[key.strategy]
+            self._flexible[key] = Flexible(
+                self._binned, self.rows, self.plan, outcome, key.weighted, straight
+            )
+        flexible = self._flexible[key]
+        if "pairs" in candidate.blocks and shapes.search:
+            return FlexibleFits(flexible, flexible.best_shares())
+        return FlexibleFits(
+            flexible, np.full((len(self.plan.train), len(flexible.fits)), "pairs" in candidate.blocks)
+        )
+
+    def _close_design(self) -> None:
+        self._design = None
+        self._stack.close()
+
     def _class_weight(self, candidate: Candidate) -> ClassWeight:
         return self.search.class_weight if candidate.weighted else None
 
-    def _judge(self, candidate: Candidate, fits: Fits, round_: int) -> tuple[Rows, NDArray, AnyOutcome]:
+    def _judge(
+        self, candidate: Candidate, fits: Fits | FlexibleFits, round_: int
+    ) -> tuple[Rows, NDArray, AnyOutcome]:
         """A round's held-out rows, their scores, and the outcome as calibrated and decided on them."""
         search, outcome = self.search, self.search.outcomes[candidate.strategy]
         how, rows, train = search.calibration, self.rows, self.plan.train[round_]
@@ -118,7 +154,7 @@ class Trials(dict[Candidate, Trial]):
             penalised = search.penalty.Cs is None
             how = "full" if penalised or candidate.weighted or outcome.code is not None else "none"
         if isinstance(outcome, Classes):
-            if search.calibration in ("temperature", "none"):
+            if isinstance(fits, Fits) and search.calibration in ("temperature", "none"):
                 rows = replace(rows, weights=fits.design.targets.row_weights(train))
             held_out, class_weight = partial(fits.held_out, round_), self._class_weight(candidate)
             held, scores, outcome = calibrate_classes(
@@ -135,7 +171,9 @@ class Trials(dict[Candidate, Trial]):
             decided_on = held if isinstance(outcome, Labels) else self.rows.take(self.plan.rows(train))
             outcome = outcome.decided(scores, decided_on, search.rule, search.population)
         if isinstance(outcome, Labels):  # A constant risk tells no row from another.
-            varies = fits.theta[round_, :, 0, :-1].any(axis=1)
+            varies = (
+                fits.theta[round_, :, 0, :-1].any(axis=1) if isinstance(fits, Fits) else fits.varies(round_)
+            )
             outcome = outcome.but(threshold=np.where(varies, outcome.threshold, np.nan))
         return held, scores, outcome
 
@@ -247,7 +285,7 @@ def _at_one_half(outcome: AnyOutcome, scores: NDArray, held: Rows) -> NDArray:
         return np.array([loss / known, positives / expected, flagged / known, found / positives])
 
 
-def _test(outcome: AnyOutcome, fits: Fits, round_: int) -> Predictions:
+def _test(outcome: AnyOutcome, fits: Fits | FlexibleFits, round_: int) -> Predictions:
     """Risks and decisions travel as one array, since a code's logits can be too many to gather."""
 
     def predict(logits: NDArray) -> NDArray:

@@ -1,0 +1,125 @@
+"""Curves and pairs: effects that are stored at knots, are linear between them, and are flat beyond them."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
+
+from rarefit.features.blocks import Block, Values, literal
+from rarefit.stored import Stored
+
+
+class Axis(Stored):
+    """Gives each value of a column a place, counted in knots, or a category's level its place in `levels`."""
+
+    column: str
+    knots: tuple[float, ...] = ()
+    missing: Annotated[float, Field(ge=0)] = 0
+    """The place of a missing number: the median's, or one of its own after the last knot."""
+    levels: tuple[tuple[str, Annotated[NonNegativeInt, Field(lt=1000)]], ...] = ()
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        rising = sorted(set(self.knots)) == list(self.knots)
+        if (
+            bool(self.knots) == bool(self.levels)
+            or not rising
+            or self.size < 2
+            or self.missing > self.size - 1
+        ):
+            raise ValueError("an axis needs two places or more, from either rising knots or levels")
+        return self
+
+    @property
+    def size(self) -> int:
+        if self.levels:
+            return max(place for _, place in self.levels) + 1
+        return len(self.knots) + (self.missing == len(self.knots))
+
+    def neighbours(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the two places on either side of it and their weights, each as (rows, 2)."""
+        x = values[self.column]
+        if self.levels:
+            place = np.array([float(place) for _, place in self.levels])[x]
+        else:
+            place = np.where(np.isnan(x), self.missing, np.interp(x, self.knots, np.arange(len(self.knots))))
+        lower = np.minimum(place.astype(np.int32), self.size - 2)
+        return np.column_stack([lower, lower + 1]), np.column_stack([lower + 1 - place, place - lower])
+
+    def suits(self, readers: Mapping[str, Any]) -> bool:
+        levels = tuple(level for level, _ in self.levels)
+        return self.column in readers and getattr(readers[self.column], "levels", ()) == levels
+
+    @property
+    def formula(self) -> str:
+        column = literal(self.column)
+        if self.levels:
+            return " + ".join(
+                f"{place} * [{column} is {literal(level)}]" for level, place in self.levels if place
+            )
+        place = f"interpolate({column}, {_listed(self.knots, 15)}, {_listed(range(len(self.knots)))})"
+        return (
+            f"max({place}, {self.size - 1} * [{column} is missing])" if self.size > len(self.knots) else place
+        )
+
+
+class _OnAxes(Block):
+    """A term for each place on the axes. Its coefficient is the effect there."""
+
+    axes: tuple[Axis, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(axis.column for axis in self.axes)
+
+    @property
+    def width(self) -> int:
+        return int(np.prod([axis.size for axis in self.axes]))
+
+    def suits(self, readers: Mapping[str, Any]) -> bool:
+        return all(axis.suits(readers) for axis in self.axes)
+
+    def encode(self, values: Values) -> Any:
+        from scipy.sparse import csr_array  # Slow to import, and a straight model does not need it.
+
+        places, weights = self.axes[0].neighbours(values)
+        for axis in self.axes[1:]:
+            own_places, own_weights = axis.neighbours(values)
+            places = places.repeat(2, axis=1) * axis.size + np.tile(own_places, 2)
+            weights = weights.repeat(2, axis=1) * np.tile(own_weights, 2)
+        starts = np.arange(0, places.size + 1, places.shape[1], dtype=np.int32)
+        return csr_array((weights.ravel(), places.ravel(), starts), shape=(len(places), self.width))
+
+
+class Curve(_OnAxes):
+    """One number's effect."""
+
+    group: ClassVar = "curves"
+    kind: Literal["curve"] = "curve"
+    axes: tuple[Axis]
+
+    @property
+    def knots(self) -> tuple[float, ...]:
+        return self.axes[0].knots
+
+    def summand(self, coef: np.ndarray) -> str:
+        return f"interpolate({literal(self.name)},\n    {_listed(self.knots, 15)},\n    {_listed(coef)})"
+
+
+class Pair(_OnAxes):
+    """What two columns do together, beyond what each does alone."""
+
+    group: ClassVar = "pairs"
+    kind: Literal["pair"] = "pair"
+    axes: tuple[Axis, Axis]
+
+    def summand(self, coef: np.ndarray) -> str:
+        rows = ",\n    ".join(map(_listed, coef.reshape(self.axes[0].size, -1)))
+        return f"surface({self.axes[0].formula},\n    {self.axes[1].formula},\n    ({rows}))"
+
+
+def _listed(numbers: Iterable[float], digits: int = 8) -> str:
+    text = ", ".join(f"{number:.{digits}g}" for number in numbers)
+    return "(" + "\n    ".join(textwrap.wrap(text, 100, break_on_hyphens=False)) + ",)"
