@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-SCRIPTS = "fitting estimators inference metrics sheets report images commands accuracy coverage"
+SCRIPTS = "fitting estimators inference metrics sheets report images commands shapes accuracy coverage"
 
 for script in sys.argv[1:2] or SCRIPTS.split():
     print(f"\n## {script}\n", flush=True)
