@@ -1,4 +1,4 @@
-"""The whole of `rarefit train` on wide, tall and many-outcome tables: `python -m benchmarks.shapes [CASE...]`.
+"""`rarefit train` on wide, tall and many-outcome tables: `python -m benchmarks.shapes [CASE...]`.
 
 Each table is generated, with a bend, a pair and some straight effects. With RAREFIT_BEFORE set to the `src`
 folder of another version, that version is timed beside this one.

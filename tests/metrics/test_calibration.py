@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from rarefit.model import Labels
+from rarefit.rows import Rows
 from rarefit.solver.newton import fit_line
 
 
@@ -51,3 +53,13 @@ def test_labels_of_one_kind_expect_about_half_a_row():
 def test_the_intercept_matches_the_count_however_extreme_the_logits(logit):
     y = (np.arange(100) % 4 == 0).astype(float)
     assert expit(fit_line(y, logit, slope_sd=0)[0] + logit).sum() == pytest.approx(25)
+
+
+@pytest.mark.parametrize("outlier", [0, 1e6])
+def test_pooling_many_rows_in_bins_gives_the_same_line(outlier):
+    rng = np.random.default_rng(0)
+    logits = rng.normal([-3, 0], [1.5, 0.01], (20_000, 2))
+    y = np.where(rng.random(logits.shape) < 0.1, np.nan, rng.random(logits.shape) < expit(0.8 * logits - 1))
+    logits[0], y[0], weights = outlier, 1, rng.random(len(y))
+    pooled = Labels.of("ab").calibrated(logits, Rows(y, weights=weights))
+    np.testing.assert_allclose([pooled.shift, pooled.slope], fit_line(y.T, logits.T, weights, 0.5), atol=2e-3)

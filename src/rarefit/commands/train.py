@@ -85,8 +85,15 @@ def _check_early(study: Study, options: Options) -> None:
 
 
 def _learn_features(dataset: Dataset, options: Options) -> Features:
-    study, sheet, marks_missing = dataset.study, dataset.study.training.sheet, options.missing == "indicator"
-    features = learn_columns(sheet, study.features, options.penalised, options.reference, marks_missing)
+    study, sheet, marks_missing = (
+        dataset.study,
+        dataset.study.training.sheet,
+        options.missing == "indicator",
+        len(study.scheme.names),
+    )
+    features = learn_columns(
+        sheet, study.features, options.penalised, options.reference, marks_missing, len(study.scheme.names)
+    )
     if dataset.provenance is not None:
         features = features.adding([Embedding(provenance=dataset.provenance)], **{EMBEDDING: dataset.vectors})
     return features

@@ -15,7 +15,7 @@ from rarefit.solver.backend import dense
 
 def moments(parts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the standard deviation of each column of matrices that stand side by side."""
-    mean = np.concatenate([part.mean(axis=0) for part in parts])
+    mean = np.concatenate([part.mean(axis=0, dtype=float) for part in parts])
     square = np.concatenate([_sum_of_squares(part) / part.shape[0] for part in parts])
     return mean, np.sqrt(np.maximum(square - mean**2, 0))
 
@@ -55,7 +55,7 @@ def contributions(layout: Layout, parts: Sequence[Any], coef: np.ndarray, averag
 
 
 def _sum_of_squares(X: Any) -> np.ndarray:
-    return (X * X).sum(axis=0) if issparse(X) else np.einsum("ij,ij->j", X, X)
+    return (X * X).sum(axis=0) if issparse(X) else np.einsum("ij,ij->j", X, X, dtype=float)
 
 
 def _deviation_of_sums(X: Any, coef: np.ndarray) -> np.ndarray:

@@ -10,13 +10,16 @@ from rarefit.features.blocks import Term
 from rarefit.features.columns import MISSING_LEVEL, Category, Number
 from rarefit.features.matrices import SPARSE_TERMS, Features
 from rarefit.notes import Note, RarefitError
+from rarefit.rows import in_row_blocks
 from rarefit.sheets.cells import Column, Kind
 from rarefit.sheets.spelling import match
+from rarefit.solver.backend import dense
 from rarefit.text import quoted
 
 # A penalised fit works whatever is redundant, so it is searched only where that is quick.
 SEARCHED_TERMS = 400
 SEARCHED_LEVELS = 12
+SINGLE_PRECISION_CELLS = 2**24  # Over all outputs. Larger penalised fits are made in float32.
 # A term is redundant when earlier ones leave less than this share of its variance. Rounding in the
 # Gram matrix is near 1e-15, and cells written to seven digits leave about 1e-14.
 TOLERANCE = 1e-11
@@ -28,6 +31,7 @@ def learn_columns(
     penalised: bool = True,
     references: Sequence[str] = (),
     marks_missing: bool = True,
+    n_outputs: int = 1,
 ) -> Features:
     """A block for each column. `references` are COLUMN=LEVEL. Without a penalty, redundant terms leave."""
     reference_of = _references(dict(item.split("=", 1) for item in references), kinds)
@@ -43,6 +47,8 @@ def learn_columns(
     features = Features.read(blocks, sheet)
     # Rare levels were just pooled, and blanks are filled in as the user asked.
     notes += [note for note in features.notes if note.check not in ("new_level", "missing_values")]
+    if penalised and blocks and features.n_rows * features.layout.width * n_outputs > SINGLE_PRECISION_CELLS:
+        features = replace(features, dtype=np.float32)
     redundant = _redundant(features, penalised) if blocks else {}
     if redundant and not penalised:
         features = Features(_without(blocks, redundant), features.values)
@@ -73,9 +79,9 @@ def find_redundant(matrix: Any) -> dict[int, list[int]]:
 
     A Cholesky factorisation that skips the dependent columns, so that of two copies the first stays.
     """
-    gram = matrix.T @ matrix
-    gram = gram if isinstance(gram, np.ndarray) else gram.toarray()
-    sums = np.asarray(matrix.sum(axis=0)).ravel()
+    pieces = (matrix[rows].astype(float) for rows in in_row_blocks(matrix.shape[0], min(matrix.shape[1], 32)))
+    gram: Any = sum(dense(piece.T @ piece) for piece in pieces)
+    sums = np.asarray(matrix.sum(axis=0, dtype=float)).ravel()
     floor = TOLERANCE * gram.diagonal()
     gram = gram - np.outer(sums, sums / matrix.shape[0])
     factor = np.zeros_like(gram)

@@ -1,9 +1,9 @@
 """Blocks together with some rows' values: the matrices that a model's coefficients multiply."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -38,6 +38,7 @@ class Features:
     blocks: tuple[AnyBlock, ...]
     values: Values
     notes: Sequence[Note] = ()
+    dtype: type = np.float64  # Of the assembled matrices.
     _assembled: dict[str, Any] = field(default_factory=dict)  # By group, and shared with `using`.
 
     @classmethod
@@ -112,21 +113,21 @@ class Features:
                 yield from (block.encode(self.values) for block in blocks)
                 continue
             if group not in self._assembled:
-                encoded = [block.encode(self.values).T for block in blocks]
-                self._assembled[group] = _assemble(encoded, [block.width for block in blocks], self.n_rows)
+                self._assembled[group] = _assemble(blocks, self.values, self.n_rows, self.dtype)
             yield self._assembled[group]
 
 
-def _assemble(blocks: Sequence[np.ndarray], widths: Sequence[int], n_rows: int) -> Any:
-    """Each block is given as its (width, rows) values, or as each row's term."""
-    starts = np.cumsum([0, *widths])
+def _assemble(blocks: Sequence[AnyBlock], values: Values, n_rows: int, dtype: type) -> Any:
+    starts = np.cumsum([0, *(block.width for block in blocks)])
+    encoded: Iterable[np.ndarray] = (block.encode(values).T for block in blocks)
     if starts[-1] > SPARSE_TERMS:
-        filled = sum(np.count_nonzero(block if block.ndim == 2 else block >= 0) for block in blocks)
+        encoded = list(encoded)
+        filled = sum(np.count_nonzero(terms if terms.ndim == 2 else terms >= 0) for terms in encoded)
         if filled < SPARSE_DENSITY * n_rows * starts[-1]:
-            return _assemble_sparse(blocks, starts, n_rows)
-    matrix = np.empty((starts[-1], n_rows))
-    for block, start, width in zip(blocks, starts, widths, strict=False):
-        matrix[start : start + width] = block if block.ndim == 2 else np.arange(width)[:, None] == block
+            return _assemble_sparse(encoded, starts, n_rows)
+    matrix: np.ndarray = np.empty((starts[-1], n_rows), dtype)
+    for terms, (start, end) in zip(encoded, pairwise(starts), strict=True):
+        matrix[start:end] = terms if terms.ndim == 2 else np.arange(end - start)[:, None] == terms
     return matrix.T
 
 

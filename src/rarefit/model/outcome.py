@@ -25,6 +25,7 @@ from rarefit.stored import Matrix, Stored, Vector, VectorWithGaps, require_lengt
 _SLOPE_SD = 0.5
 _CLASS_SLOPE_SD = 3.0
 _CLASS_SHIFT_SD = 1.0
+_POOLED_BINS = 400
 
 
 class Outcome(Stored):
@@ -96,8 +97,8 @@ class Labels(Outcome):
     def calibrated(self, scores: NDArray, rows: Rows, class_weight: NDArray | None = None) -> Self:
         """With a line through each label's held-out scores, which also undoes any class weights."""
         lines = [
-            fit_line(rows.targets.T[some].copy(), scores.T[some].astype(float), rows.weights, _SLOPE_SD)
-            for some in in_row_blocks(len(self.names), 32 * len(rows))
+            fit_line(*_pooled(rows.targets.T[some], scores.T[some], rows.weights), _SLOPE_SD)
+            for some in in_row_blocks(len(self.names), 16 * len(rows))
         ]
         shift, slope = np.concatenate(lines, axis=1)
         return self.but(slope=slope, shift=shift)
@@ -243,3 +244,22 @@ def _sides(signs: NDArray, names: Sequence[str]) -> str:
     first, second = ([names[k] for k in np.flatnonzero(signs == sign).tolist()] for sign in (1, -1))
     against_rest = len(first) == 1 < len(second) == len(names) - 1
     return f"{' + '.join(first)} vs {'rest' if against_rest else ' + '.join(second)}"
+
+
+def _pooled(y: NDArray, scores: NDArray, weights: NDArray | None) -> tuple[NDArray, NDArray, NDArray | None]:
+    """Many (labels, rows) outcomes and scores as their means in narrow bins of the score, and weights."""
+    if y.shape[1] <= 3 * _POOLED_BINS:
+        return y.copy(), scores.astype(float), weights
+    some = scores[:, :: y.shape[1] // 1000]
+    low, centre, high = np.quantile(some, [0.01, 0.5, 0.99], axis=1, keepdims=True)
+    # Bins widen away from the centre, so that outliers do not crowd the other rows together.
+    unit = np.where(high > low, (high - low) / 5, 1.0)
+    sums = np.zeros((3, len(y) * _POOLED_BINS))
+    for rows in in_row_blocks(y.shape[1], 16 * len(y)):
+        place = np.arcsinh(((scores[:, rows] - centre) / unit).astype(np.float32)) * 40 + _POOLED_BINS / 2
+        cell = np.clip(place, 0, _POOLED_BINS - 1).astype(np.intp) + _POOLED_BINS * np.arange(len(y))[:, None]
+        weight = (y[:, rows] >= 0) * (1.0 if weights is None else weights[rows])
+        terms = (weight, weight * (y[:, rows] == 1), weight * scores[:, rows])
+        sums += [np.bincount(cell.ravel(), term.ravel(), sums.shape[1]) for term in terms]
+    weight, events, total = sums.reshape(3, len(y), -1)
+    return events / (weight + 1e-300), total / (weight + 1e-300), weight

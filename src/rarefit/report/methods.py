@@ -123,7 +123,7 @@ def _fitting(training: Training) -> Iterator[str]:
         yield f"Pairwise interactions were {how}, and entered as penalised surfaces: {paired}."
     if weighted.any():
         yield f"Classes were weighted to balance{_share(weighted)}."
-    elif not isinstance(outcome, Classes) and options.weights == "auto" and options.penalised:
+    elif fitted.weighting is not None and not np.isnan(fitted.weighting).all():
         yield "Class weights were not used, since they did not clearly lower held-out log loss."
     if options.penalised or weighted.any() or outcome.code is not None:
         yield "Risks were recalibrated on held-out predictions."

@@ -48,7 +48,7 @@ _PARTS |= dict.fromkeys(("test", "testing", "holdout"), "test")
 _PART = re.compile("|".join(_PARTS), re.IGNORECASE)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**16)
 def words(name: str) -> str:
     """`PatientId`, `patient_id` and `Patient ID` all give `patient id`."""
     return fold(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.\-]", " ", name))

@@ -19,7 +19,7 @@ from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.sheets import LabelScheme, Sheet, read_sheet
 from rarefit.sheets.cells import Kind
-from rarefit.validation.shapes import Shapes
+from rarefit.validation.shapes import MANY_NAMES, Shapes
 from rarefit.validation.tuning import Penalty
 
 ClassWeight = NDArray | str | None  # An array, or "balanced".
@@ -28,6 +28,9 @@ _STRATEGIES = ("auto", "softmax", *NAMES)
 _L1_RATIOS = {"lasso": 1.0, "elastic-net": 0.5}
 _COMPARED = ("softmax", "ovr", "ovo", "dense", "sparse")
 _MOST_CLASSES_FOR_EXHAUSTIVE_COMPARISON = 7
+_ROWS_FOR_EACH_TERM = (
+    2  # With fewer in a class, the thousands of learners of one-vs-one are not worth trying.
+)
 
 
 class Candidate(NamedTuple):
@@ -86,11 +89,9 @@ class Search:
     @classmethod
     def of(cls, options: Options, scheme: LabelScheme, sheet: Sheet, kinds: dict[str, Kind]) -> Self:
         """It checks the options against the labels, so call it before anything slow."""
-        weighted = (
-            (False, True)
-            if options.weights == "auto" and options.penalised
-            else (options.weights == "balanced",)
-        )
+        # Weights seldom win, and trying them doubles the time.
+        tries_weights = options.weights == "auto" and options.penalised and len(scheme.names) <= MANY_NAMES
+        weighted = (False, True) if tries_weights else (options.weights == "balanced",)
         if scheme.task == "multiclass":
             options.refuse("threshold", "applies to one finding. Choose a class with --positive")
             outcomes: dict[str, AnyOutcome] = dict(
@@ -99,7 +100,7 @@ class Search:
             candidates = Candidates(tuple(outcomes), weighted=weighted)
             for name in _compared(scheme, options):
                 outcomes = outcomes | _strategies(name, "probability", scheme, options) | outcomes
-            variants = {name: replace(candidates, strategy=(name,)) for name in outcomes}
+            variants = {name: Candidates((name,), weighted=weighted[:1]) for name in outcomes}
         else:
             for name in ("strategy", "decode"):
                 options.refuse(name, f"applies to three classes or more, and these labels are {scheme.task}")
@@ -122,7 +123,11 @@ class Search:
         """The features with their splines and products, and the search among all their sets of blocks."""
         features, blocks = self.shapes.extend(features, of_classes="" not in self.outcomes)
         variants = {name: replace(own, blocks=blocks) for name, own in self.variants.items()}
-        return features, replace(self, candidates=replace(self.candidates, blocks=blocks), variants=variants)
+        strategies, n_names = self.candidates.strategy, len(self.outcomes[self.candidates.strategy[0]].names)
+        if n_names > MANY_NAMES and features.n_rows < _ROWS_FOR_EACH_TERM * n_names * features.layout.width:
+            strategies = strategies[:1]
+        candidates = replace(self.candidates, strategy=strategies, blocks=blocks)
+        return features, replace(self, candidates=candidates, variants=variants)
 
 
 def _compared(scheme: LabelScheme, options: Options) -> list[str]:

@@ -14,7 +14,7 @@ from rarefit.text import quoted
 
 STRAIGHT, SPLINES, CURVES, PAIRS = (), ("splines",), ("curves",), ("curves", "pairs")
 FEWEST_ROWS_TO_BEND = 60
-MOST_FLEXIBLE_NAMES = 30  # With more labels or classes, curves are cubic splines and no pairs are sought.
+MANY_NAMES = 30  # With more labels or classes, curves are cubic splines and no pairs are sought.
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Shapes:
             for text in pairs
             if text not in ("auto", "off")
         }
-        flexible = options.penalised and bending != () and not coded and n_names <= MOST_FLEXIBLE_NAMES
+        flexible = options.penalised and bending != () and not coded and n_names <= MANY_NAMES
         if "auto" in pairs and not flexible and splines != ["off"]:
             raise RarefitError(
                 "--pairs auto needs a tuned penalty, softmax for classes, and at most "
-                f"{MOST_FLEXIBLE_NAMES} labels or classes. Name the pairs, as in --pairs age:sex."
+                f"{MANY_NAMES} labels or classes. Name the pairs, as in --pairs age:sex."
             )
         search, selects = "auto" in pairs or not pairs, options.penalty in ("lasso", "elastic-net")
         return cls(
