@@ -43,6 +43,19 @@ def words(n_rows, width, density, seed=0):
     )
 
 
+def counts(n_rows, width, length=50, seed=0):
+    """Sparse word counts of texts of one length, with Zipf's frequencies."""
+    frequency = 1 / np.arange(1, width + 1)
+    word = np.random.default_rng(seed).choice(width, n_rows * length, p=frequency / frequency.sum())
+    places = np.array([np.arange(len(word)) // length, word], dtype=np.int32)
+    return sparse.csr_array((np.ones(len(word)), tuple(places)), shape=(n_rows, width))
+
+
+def normal(n_rows, width, seed=0):
+    """Independent columns, on which every solver needs the fewest passes."""
+    return np.random.default_rng(seed).normal(size=(n_rows, width))
+
+
 def table(name, labels, drop=(), standardised=True):
     """A public table's training rows, as numeric features and the columns that match `labels`."""
     sheet = pd.read_csv(SHARED / name)

@@ -28,6 +28,20 @@ def labelled(X, n_labels, Cs, solvers, l1_ratio=0.0, **label_options):
     return job, LogisticClassifier(list(job.Cs), l1_ratio, standardize=False), Y.squeeze(), solvers
 
 
+def automatic(job, model, y, solvers):
+    """rarefit on its own grid, which it leaves early; the peer still searches the job's penalties."""
+    return job, model.set_params(C="auto"), y, solvers
+
+
+def softmax(X, n_classes, C, solvers, l1_ratio=0.0):
+    rng = np.random.default_rng(1)
+    scores = X @ rng.normal(size=(X.shape[1], n_classes))
+    y = (2 * (scores - scores.mean(axis=0)) / scores.std(axis=0) + rng.gumbel(size=scores.shape)).argmax(
+        axis=1
+    )
+    return Job(X, y, np.array([C]), l1_ratio), LogisticClassifier(C, l1_ratio, standardize=False), y, solvers
+
+
 def multiclass(name, code):
     X, y = data.table(f"multiclass/{name}.csv", "^class$")
     y, learner = np.unique(y, return_inverse=True)[1], LogisticClassifier(1.0, standardize=False)
@@ -56,7 +70,8 @@ def vectors64(n_rows, width, **options):
 
 
 SYNTHETIC = {
-    "tuned: 14 labels, 20,000 x 768": lambda: labelled(vectors(), 14, NINE, WIDE),
+    "tuned, all nine penalties fitted: 14 labels, 20,000 x 768": lambda: labelled(vectors(), 14, NINE, WIDE),
+    "tuned, automatic grid: 14 labels, 20,000 x 768": lambda: automatic(*labelled(vectors(), 14, NINE, WIDE)),
     "one penalty: 14 labels, 20,000 x 768": lambda: labelled(vectors(), 14, 0.003, WIDE),
     "weak penalty (C=1): 14 labels, 20,000 x 768": lambda: labelled(vectors(), 14, 1.0, WIDE),
     "one label, 20,000 x 768": lambda: labelled(vectors(), 1, 0.003, WIDE),
@@ -79,6 +94,20 @@ SYNTHETIC = {
     "lasso, wide: one label, 300 x 5,000": lambda: labelled(
         vectors64(300, 5000, decay=0.5), 1, 0.1, LASSO, 1.0
     ),
+    "wide, weak penalty: one label, 400 x 15,000": lambda: labelled(data.normal(400, 15_000), 1, 1.0, HUGE),
+    "wide, tuned: one label, 200 x 20,000": lambda: labelled(vectors64(200, 20_000), 1, NINE, HUGE[:2]),
+    "lasso, sparse Zipf counts: 10,000 x 10,000": lambda: labelled(
+        data.counts(10_000, 10_000), 1, 1.0, LASSO[1:], 1.0
+    ),
+    "sparse Zipf counts: 100,000 x 50,000": lambda: labelled(data.counts(10**5, 50_000), 1, 1.0, HUGE),
+    "elastic net: one label, 20,000 x 200": lambda: labelled(vectors64(20_000, 200), 1, 0.1, LASSO[:1], 0.5),
+    "softmax: 100 classes, 20,000 x 64": lambda: softmax(vectors64(20_000, 64), 100, 1.0, WIDE[:2]),
+    "softmax lasso: 10 classes, 5,000 x 200": lambda: softmax(data.normal(5000, 200), 10, 0.1, ["saga"], 1.0),
+    "independent columns: one label, 5,000 x 200": lambda: labelled(data.normal(5000, 200), 1, 1.0, WIDE),
+    "independent columns, no penalty: 100,000 x 100": lambda: labelled(
+        data.normal(10**5, 100), 1, np.inf, WIDE
+    ),
+    "tiny: one label, 100 x 5": lambda: labelled(data.normal(100, 5), 1, 1.0, NARROW[:2]),
 }
 PUBLIC = {
     "GUSTO, tuned": lambda: labelled(*gusto(), NINE * 1e2, NARROW),
@@ -120,21 +149,26 @@ def effort(model, X, y):
     return megabytes, sum(counts)
 
 
-def measure(name, job, model, y, solvers):
+def measure(name, peers, job, model, y, solvers):
     seconds, _ = best_time(lambda: model.fit(job.X, y), repeats=9)
     megabytes, multiplications = effort(model, job.X, y)
     share = multiplications / seconds / peak_multiplications(job.X.dtype)
     C = np.broadcast_to(model.C_, len(job.targets))
     ours = [seconds, f"{job.gap((model.coef_, model.intercept_, C)):.0e}", megabytes, f"{share:.0%}"]
-    setting = best_setting(job, C, solvers)
-    peer_seconds, fitted = best_time(lambda: setting.fit(job), repeats=9, enough=3)
-    return name, *ours, peer_seconds, f"{job.gap(fitted):.0e}", setting, f"{peer_seconds / seconds:.1f}"
+    # Rows that differ only in rarefit's settings share the peer's timing, which can take minutes.
+    key = (job.X.shape, job.X.sum(), np.nansum(job.Y), job.Y.shape, job.Cs.tobytes(), job.l1_ratio)
+    if key not in peers:
+        setting = best_setting(job, C, solvers)
+        peer_seconds, fitted = best_time(lambda: setting.fit(job), repeats=9, enough=3)
+        peers[key] = peer_seconds, f"{job.gap(fitted):.0e}", setting
+    return name, *ours, *peers[key], f"{peers[key][0] / seconds:.1f}"
 
 
 if __name__ == "__main__":
     cases = SYNTHETIC | (PUBLIC if data.SHARED.is_dir() else {})
     wanted = [name for name in cases if any(word in name for word in sys.argv[1:] or [""])]
+    peers = {}
     print_table(
         ["Job", "rarefit (s)", "Gap", "MB", "Of peak", "Peer (s)", "Gap", "Peer's best setting", "Ratio"],
-        (measure(name, *cases[name]()) for name in wanted),
+        (measure(name, peers, *cases[name]()) for name in wanted),
     )

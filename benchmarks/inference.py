@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import statsmodels.api as sm
 
+import rarefit
+from benchmarks.data import SHARED
 from benchmarks.harness import best_time, print_table
 from rarefit.explain.likelihood import Sample, maximise, uncertainties
 from rarefit.solver.firth import FirthFit
@@ -44,6 +46,12 @@ def firth_with_limits(sample: Sample) -> list[float]:
     return [fit.profile_limit(contrast, z) for contrast in np.eye(len(fit.estimate)) for z in (-1.96, 1.96)]
 
 
+def firth_on_many_terms() -> None:
+    after_admission = [f"{name}_{day}_n" for name in ("R_AB", "NA_R", "NOT_NA") for day in (1, 2, 3)]
+    sheet, ignore = SHARED / "clinical/mi_complications.csv", ["ID", "LET_IS", *after_admission]
+    rarefit.train(sheet, labels="FIBR_PREDS..P_IM_STEN", ignore=ignore, penalty="firth")
+
+
 def rows() -> Iterator[list]:
     cases = {
         "500 x 10": simulate(500, 10),
@@ -64,6 +72,15 @@ def rows() -> Iterator[list]:
         yield [
             f"Firth with every profile interval, {name}",
             best_time(lambda s=sample: firth_with_limits(s))[0],
+            "",
+            "",
+            "",
+        ]
+    if SHARED.is_dir():
+        seconds = best_time(firth_on_many_terms, repeats=1)[0]
+        yield [
+            "`train --penalty firth`, 11 rare labels x 150 terms, with every interval",
+            seconds,
             "",
             "",
             "",

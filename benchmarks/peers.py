@@ -17,7 +17,7 @@ from rarefit import LogisticClassifier
 from rarefit.solver import Solver
 
 GAP = 1e-5
-TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
+TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 
 
 @dataclass(frozen=True)

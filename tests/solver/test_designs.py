@@ -64,6 +64,22 @@ def test_forms_agree(task, form, tmp_path, monkeypatch, request):
     )
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("C", [[1e-5, 1e-3, 1e3], 1.0, 1e8])
+def test_the_row_space_gives_the_fit_of_the_columns(n_classes, C, monkeypatch):
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(120, 3))
+    wide = (Z @ rng.normal(size=(3, 1100)) + 3 * rng.normal(size=(120, 1100))) * rng.uniform(1, 9, 1100) + 500
+    y, weight = (2 * Z + rng.gumbel(size=Z.shape))[:, :n_classes].argmax(axis=1), rng.integers(3, size=120)
+    wide[1], y[1], row_space, found = wide[0], y[0], Design.row_space, []
+    model = LogisticClassifier(C, calibrate=np.ndim(C) == 1)
+    monkeypatch.setattr(Design, "row_space", lambda design: found.append(row_space(design)) or found[0])
+    in_rows = model.fit(wide[:90], y[:90], weight[:90]).predict_proba(wide)
+    assert found[0][0].width < 90
+    monkeypatch.setattr(Design, "row_space", lambda design: None)
+    assert model.fit(wide[:90], y[:90], weight[:90]).predict_proba(wide) == pytest.approx(in_rows, abs=3e-3)
+
+
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
     def fit():
         return LogisticClassifier(1.0).fit(da.from_array(X, chunks=(750, -1)), LABELS).coef_

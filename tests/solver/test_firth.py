@@ -107,3 +107,20 @@ def test_a_rare_label_converges_among_many_sparse_terms(monkeypatch):
     rng = np.random.default_rng(0)
     X, y = (rng.random((1000, 80)) < 0.05).astype(float), np.arange(1000) < 10
     assert FirthFit(X, y).converged
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_profile_limit_is_found_under_complete_separation(seed):
+    X, y = sample(seed, rows=40, strength=50)
+    X[0, 1] = 10.0**seed
+    fit = FirthFit(X, y)
+    low, high = np.array([[fit.profile_limit(contrast, z) for contrast in np.eye(4)] for z in (-Z, Z)])
+    assert (low < fit.estimate).all() and (fit.estimate < high).all()
+
+
+def test_a_rough_fit_is_close_to_the_peak():
+    X, y = sample(0, rows=600, columns=40, strength=0.3)
+    rough, exact = (
+        penalised_likelihood(FirthFit(X, y, rough=rough).estimate, X, y) for rough in (True, False)
+    )
+    assert exact - 1e-4 < rough <= exact + 1e-12

@@ -76,6 +76,22 @@ def test_optimality_conditions_hold_with_exact_zeros(form, n, d, l1_ratio):
     assert (coef == 0).any() == (l1_ratio > 0)
 
 
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_optimality_conditions_hold_on_weighted_word_counts(n_classes, l1_ratio):
+    rng = np.random.default_rng(0)
+    X = sparse.csr_array(rng.poisson(5 / np.arange(1, 2001), (800, 2000)).astype(float))
+    y = (X[:, 5:50] @ rng.normal(size=(45, n_classes)) + rng.gumbel(size=(800, n_classes))).argmax(axis=1)
+    weight = rng.integers(3, size=800)
+    model = LogisticClassifier(1.0, l1_ratio, standardize=False).fit(X, y, weight)
+    coef = model.coef_
+    residual = (weight * (model.predict_proba(X) - np.eye(n_classes)[y]).T)[-len(coef) :]
+    slope = residual @ X + (1 - l1_ratio) * coef
+    assert np.abs(residual.sum(axis=1)).max() < 1e-3 and 50 < np.count_nonzero(coef) < coef.size / 2
+    assert slope[coef != 0] == pytest.approx(-l1_ratio * np.sign(coef[coef != 0]), abs=1e-3)
+    assert (np.abs(slope[coef == 0]) <= l1_ratio + 1e-3).all()
+
+
 @pytest.fixture(scope="module")
 def gusto(shared, reference):
     sheet = pd.read_csv(shared / "data/clinical/gusto.csv")

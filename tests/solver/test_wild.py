@@ -134,6 +134,21 @@ def test_float32_columns_a_hundred_thousandth_apart_are_told_apart():
     assert gap(LogisticClassifier(np.inf, standardize=False).fit(X, y), X, y) < 1e-5
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_without_a_penalty_an_outlier_that_is_fitted_at_once_hides_nothing(standardize):
+    X, y = wild("plain", np.random.default_rng(0), 2000, 6)
+    X[np.flatnonzero(y)[:3], 0] = 1e10, 1e11, 3e11
+    assert gap(LogisticClassifier(np.inf, standardize=standardize).fit(X, y), X, y) < 1e-5
+
+
+def test_unpenalised_softmax_converges_with_a_level_that_lacks_a_class():
+    X, y = wild("plain", np.random.default_rng(0), 20_000, 6, n_classes=3)
+    X[:, 3:] = 0
+    for column, rows in zip(X.T[3:], np.flatnonzero(y > 0)[:12].reshape(3, 4), strict=True):
+        column[rows] = 1
+    assert LogisticClassifier(np.inf).fit(X, y).predict_proba(X[X[:, 3] == 1])[:, 0].max() < 1e-6
+
+
 def test_a_fit_that_runs_out_of_passes_warns(monkeypatch):
     monkeypatch.setattr("rarefit.solver.descent.MAX_PASSES", 6)
     with pytest.warns(ConvergenceWarning):
@@ -191,9 +206,9 @@ def test_train_goes_on_past_a_planted_cell(planted):
 
 def test_a_list_of_penalties_gives_what_fitting_each_one_does(planted):
     X, y = planted[0] / planted[0].std(axis=0), planted[1]
-    Cs, splits = np.logspace(-4, 4, 9), list(StratifiedKFold(5).split(X, y))
+    Cs, splits = np.logspace(-4, 2, 19), list(StratifiedKFold(5).split(X, y))
     losses = [held_out_losses(LogisticClassifier(C, standardize=False), X, y, splits).sum() for C in Cs]
-    assert losses[2] < losses[3]  # The loss rises before it falls.
+    assert (np.diff(losses[: np.argmin(losses)]) > 0).any()  # The loss rises before it falls.
     assert LogisticClassifier(Cs, standardize=False, cv=splits).fit(X, y).C_ == Cs[np.argmin(losses)] > 1
 
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d, vali
 
 from rarefit.losses import as_labels
 from rarefit.notes import RarefitError
-from rarefit.solver.backend import dense, is_dask
+from rarefit.solver.backend import is_dask
 from rarefit.validation import assign_folds
 from rarefit.validation.plan import Plan
 
@@ -47,11 +47,9 @@ def device_for(X: Any, device: str) -> str:
 
 
 def in_precision_of(X: Any, coef: NDArray, intercept: NDArray) -> tuple[NDArray, NDArray]:
-    """float32 for float32 data, unless large terms cancel, so that its rounding would show in the logits."""
-    if (
-        X.dtype == np.float32
-        and np.median(np.abs(np.asarray(dense(X[:15]))) @ np.abs(coef.T), axis=0).max() < 1e3
-    ):
+    """float32 for float32 data, unless its terms are so large that their rounding would show in a logit."""
+    first_rows = slice(max(10**6 // X.shape[1], 8))
+    if X.dtype == np.float32 and (abs(X[first_rows]) @ np.abs(coef.T).astype(np.float32)).max() < 1e3:
         return coef.astype(np.float32), intercept.astype(np.float32)
     return coef, intercept
 

@@ -138,14 +138,3 @@ def gram(X: Any, root_weight: Any) -> Any:
     """Xᵀ diag(root_weight²) X, dense."""
     scaled = X * root_weight[:, None]
     return dense(scaled.T @ scaled)
-
-
-def pair_products(rows: Any, offset: int, backend: Backend) -> Any:
-    """rows[..., j, :] * rows[..., k, :] for k >= j + offset, in the order of `np.triu_indices`."""
-    n = rows.shape[-2] - offset
-    shape = (*rows.shape[:-2], n * (n + 1) // 2, rows.shape[-1])
-    products, start = backend.xp.empty(shape, dtype=rows.dtype, device=rows.device), 0
-    for j in range(n):
-        out = products[..., start : (start := start + n - j), :]
-        backend.xp.multiply(rows[..., j + offset :, :], rows[..., j : j + 1, :], out=out)
-    return products

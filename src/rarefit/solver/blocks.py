@@ -15,7 +15,7 @@ NARROW = 96  # Up to this width, copies are stored by column, where products run
 _BLOCK_BYTES = 2**22
 _WORK_WORTH_A_BLOCK = 5 * 10**5
 _FEWEST_ROWS = 192
-_MOST_ROWS = 8192
+_MOST_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def choose_shift(sample: NDArray) -> NDArray:
     """The median of each column that lies far from 0 for its spread, which would cost it precision."""
     low, median, high = np.sort(sample, axis=0)[np.arange(1, 4) * len(sample) // 4]
     with np.errstate(invalid="ignore"):
-        return np.where((np.abs(median) > 5 * (high - low)) & (median != 1), median, 0)
+        # The usual value of an indicator, standardised or not, is at most 1.
+        return np.where(np.abs(median) > np.where(high > low, 10 * (high - low), 1), median, 0)
 
 
 class Block:

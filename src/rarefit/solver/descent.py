@@ -67,18 +67,19 @@ class Descent:
         solution, converged = self.theta[slots], np.zeros(len(slots), dtype=bool)
         # In float32 it gives up early, because the caller can go on in float64.
         live, most_passes = _Live.start(slots, C), MAX_PASSES // (10 if self._single else 1)
-        for _ in range(most_passes):
+        for n_passes in range(most_passes):
             point = self._point(live.slots, live.C)
             target = self._propose(point)
             objective = self._loss[point.slots] + _penalty(point, point.theta)
             promised, scale = np.abs(_promised(point, target)), np.maximum(objective, tolerance.floor)
-            live.record(promised / (2 * scale), tolerance.estimated)
+            # The last digits are worth having only while they come cheaply.
+            live.record(promised / (2 * scale), max(tolerance.estimated, 1e-9 if n_passes > 100 else 0))
             proven = self._proven(live, point, scale * tolerance.proven)
-            separated = ~self._is_penalised(point) & (objective < _SEPARATED * self._weight[live.slots])
+            separated = ~_is_penalised(point) & (objective < _SEPARATED * self._weight[live.slots])
             solution[live.place] = np.where(proven[:, None], target, point.theta)
             converged[live.place] = proven & ~separated
 
-            going = ~(proven | separated | (live.length < 1e-12) | (live.stalled > most_passes / 20))
+            going = ~(proven | separated | (live.length < 1e-12) | (live.waited > most_passes / 5))
             if not going.any():
                 break
             if not going.all():
@@ -128,16 +129,21 @@ class Descent:
         close, cost = live.passes_left <= 0, self._design.hessian_cost
         if not close.any():
             return close
-        excess = self._penalty_bound(point) / allowed
-        # Without a penalty the minimum may lie at infinity, so there is nothing more to ask than this.
-        last_digit = ~self._is_penalised(point) & (live.gap < _LAST_DIGIT) & (not self._single)
-        proven = close & ((excess <= 1) | last_digit)
-        live.wait(close & ~proven, excess)
-        # A Hessian settles it if that is quicker than waiting for the bound to fall.
-        worthwhile = np.maximum(live.waited, np.log(np.maximum(excess, 1)) / live.pace) > cost
-        due = close & ~proven & worthwhile & (live.waited >= live.next_check) & np.isfinite(cost)
+        bound = self._penalty_bound(point)
+        # Without a penalty the minimum may lie at infinity, where no duality gap exists. A promised descent
+        # that is lost in rounding must then do: an exact Newton step's, if one can be had.
+        unbounded = ~_is_penalised(point) & (not self._single)
+        proven = close & ((bound <= allowed) | (unbounded & (live.gap < _LAST_DIGIT) & np.isinf(cost)))
+        live.waited += close & ~proven
+        # A Hessian settles it, if that is quicker than waiting for the bound to fall.
+        passes_to_wait = np.maximum(
+            live.waited, np.log(np.maximum(bound / allowed, 1)) / np.maximum(live.pace, 1)
+        )
+        due = close & ~proven & (passes_to_wait > cost) & (live.waited >= live.next_check)
         for at in in_groups(due.nonzero()[0], self._design.size):
-            proven[at] = self._hessian_bound(_keep(point, at)) <= allowed[at]
+            decrement, feasible = self._newton_decrement(_keep(point, at))
+            lost = unbounded[at] & (np.abs(decrement) < 100 * _LAST_DIGIT * self._loss[live.slots[at]])
+            proven[at] = lost | (feasible & (decrement * 2 / 3 <= allowed[at]))
         if (failed := due & ~proven).any():
             self._rule.refresh(live.slots[failed], self._hessians)
             live.next_check[failed], live.age[failed] = 1.5 * live.waited[failed] + cost, 0
@@ -157,11 +163,11 @@ class Descent:
             by_l1 = share * (2 * _penalty(point, point.theta) + share * self._weight[point.slots])
         return np.fmin(np.fmin(by_l2, by_l1), 1e100)
 
-    def _hessian_bound(self, point: Point) -> NDArray:
-        """The duality gap at the risks that an exact Newton step predicts, or infinity if they are no risks.
+    def _newton_decrement(self, point: Point) -> tuple[NDArray, NDArray]:
+        """The descent that an exact Newton step promises, and whether its risks are a feasible dual point.
 
-        While the step moves no margin by more than 1/2, they lie between 0 and 1, and the gap is at most 2/3
-        of the Newton decrement. An l1 penalty also needs the step to leave its zeros optimal.
+        They are while the step moves no margin by more than 1/2 and leaves an l1 penalty's zeros optimal.
+        The duality gap is then at most 2/3 of the decrement.
         """
         hessians, subgradient = self._hessians(point.slots), point.subgradient
         free = (point.theta != 0) | (subgradient != 0) | (point.l1 == 0)
@@ -175,13 +181,17 @@ class Descent:
         valid = (moved <= 0.5) & (free | (np.abs(predicted) <= point.l1)).all(axis=1) & (decrement >= 0)
         if self._single:  # The curvature along the step must be more than rounding.
             valid &= decrement >= 10 * self._rounding * np.einsum("kii,ki->k", matrices, step**2)
-        return np.where(valid, decrement * 2 / 3, np.inf)
-
-    def _is_penalised(self, point: Point) -> NDArray:
-        return point.l1[:, 0] + point.l2[:, 0] > 0
+        return decrement, valid
 
     def _hessians(self, slots: NDArray) -> NDArray:
-        return self._design.hessians(self._problems[slots], self.theta[slots].reshape(-1, *self._shape))
+        hessians = self._design.hessians(self._problems[slots], self.theta[slots].reshape(-1, *self._shape))
+        if self._shape[0] > 1:
+            # Moving every class alike has no curvature. Unless an l1 penalty pulls that way, any will do.
+            at = np.arange(self._shape[1])[-1 if self._l1_ratio else 0 :]
+            tiles = hessians.reshape(len(slots), *self._shape, *self._shape)
+            level = np.einsum("nkjkj->jn", tiles)[at] / self._shape[0] ** 2
+            tiles[:, :, at, :, at] += level[:, :, None, None]
+        return hessians
 
     def _point(self, slots: NDArray, C: NDArray) -> Point:
         if (new := slots[np.isnan(self._loss[slots])]).size:
@@ -206,20 +216,16 @@ class _Live:
     C: NDArray
     gap: NDArray  # as the step rule estimates it
     length: NDArray  # of the next step, as a share of the way to the rule's target
-    lowest_bound: NDArray
     pace: NDArray  # the last pass's fall in log(gap)
     passes_left: NDArray  # at that pace
     age: NDArray  # passes since the last exact Hessian
     waited: NDArray  # passes with a small enough estimate, but no proof
-    stalled: NDArray  # those since the bound last fell
-    next_check: NDArray
+    next_check: NDArray  # of `waited`, by a Hessian
 
     @classmethod
     def start(cls, slots: NDArray, C: NDArray) -> "_Live":
         ones = np.ones(len(slots))
-        return cls(
-            np.arange(len(slots)), slots, C, 1e-100 * ones, ones, np.inf * ones, *np.zeros((6, len(slots)))
-        )
+        return cls(np.arange(len(slots)), slots, C, 1e-100 * ones, ones, *np.zeros((5, len(slots))))
 
     def record(self, gap: NDArray, tolerance: float) -> None:
         gap = np.maximum(gap, 1e-100)
@@ -230,14 +236,13 @@ class _Live:
         self.passes_left[(gap < _LAST_DIGIT) & (self.pace < 1)] = 0
         self.gap, self.age = gap, self.age + 1
 
-    def wait(self, waiting: NDArray, bound: NDArray) -> None:
-        lower = waiting & (bound < 0.9 * self.lowest_bound)
-        self.waited, self.stalled = self.waited + waiting, np.where(lower, 0, self.stalled + waiting)
-        self.lowest_bound = np.where(lower, bound, self.lowest_bound)
-
 
 def _keep(arrays: Arrays, which: NDArray) -> Arrays:
     return type(arrays)(*(field[which] for field in vars(arrays).values()))
+
+
+def _is_penalised(point: Point) -> NDArray:
+    return point.l1[:, 0] + point.l2[:, 0] > 0
 
 
 def _penalty(point: Point, theta: NDArray) -> NDArray:

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg, sparse
 
 from rarefit.notes import RarefitError
 from rarefit.solver import passes
-from rarefit.solver.backend import Backend, dense
+from rarefit.solver.backend import Backend, all_sparse, dense, gram, is_dask
 from rarefit.solver.blocks import Source, choose_shift
-from rarefit.solver.preconditioners import ALWAYS_FACTORED, Factored, Preconditioner, choose_preconditioner
+from rarefit.solver.preconditioners import ALWAYS_FACTORED, Factored, LowRank, choose_preconditioner
 from rarefit.solver.problems import Problems, Targets, balancing_weights
-from rarefit.solver.shards import Threads, make_shards
+from rarefit.solver.shards import Threads, make_shards, memory_budget
 
 LARGEST_HESSIAN = 1400  # coefficients of one problem
 _CELLS_WORTH_COMPILING = 2 * 10**4
@@ -39,16 +40,17 @@ def open_design(
 
 class Design:
     def __init__(self, source: Source, targets: Targets, threads: Threads, standardize: bool) -> None:
-        self._source, self._threads = source, threads
+        self._source, self.threads = source, threads
         self._shards = make_shards(source, targets, threads)
         self.targets, self.dtype = targets, source.backend.dtype
         self.n_rows, self.width = len(targets.cell), len(source.shift) + 1
-        self.entries = sum(part.size for part in source.parts)
+        self.entries, self.is_sparse = sum(part.size for part in source.parts), all_sparse(source.parts)
         shape = (len(targets.signs), len(targets.subsets))
         self.n_targets, n_outputs = (1, shape[0]) if targets.softmax else (shape[0], 1)
         large = self.n_rows * shape[0] * shape[1] >= _CELLS_WORTH_COMPILING
         self.objective = passes.Objective(n_outputs, targets.softmax, large and not source.backend.device)
-        self.size = self.width * n_outputs
+        self.size, self._n_fits = self.width * n_outputs, shape[0] * shape[1]
+        self.hessian_cost = self._hessian_cost()
 
         sums, squares, other, self._sides = self._sum(passes.survey, shape, self.width - 1, standardize)
         if not np.isfinite(squares).all():
@@ -70,14 +72,13 @@ class Design:
         """For data on which float32 turns out not to be enough."""
         self.dtype = np.dtype(np.float64)
         self._source = replace(self._source, backend=replace(self._source.backend, dtype=self.dtype))
-        self._shards = make_shards(self._source, self.targets, self._threads)
+        self._shards = make_shards(self._source, self.targets, self.threads)
         vars(self).pop("preconditioner", None)
 
     @cached_property
-    def preconditioner(self) -> Preconditioner:
-        n_fits = self.n_targets * self.objective.n_outputs * len(self.targets.subsets)
+    def preconditioner(self) -> Factored | LowRank:
         return choose_preconditioner(
-            self._covariance, self.variance, self.n_rows, self.entries, n_fits, self.dtype
+            self._covariance, self.variance, self.n_rows, self.entries, self._n_fits, self.dtype
         )
 
     @cached_property
@@ -96,8 +97,7 @@ class Design:
         flat[:, -1] = flat[:, -1] / curvature - flat[:, :-1] @ mean
         return flat.reshape(vectors.shape)
 
-    @cached_property
-    def hessian_cost(self) -> float:
+    def _hessian_cost(self) -> float:
         """In passes, from rough counts of multiplications. It depends on no label, so that no problem's
         steps depend on another's."""
         if self.size > LARGEST_HESSIAN:
@@ -158,6 +158,43 @@ class Design:
         # Three quarters of normal values lie within √1.3 standard deviations.
         typical = squares[-1 - n_varying // 4, np.arange(self.width - 1)] / 1.3
         return typical * n_varying / len(sample) * self._factor[:-1] ** 2
+
+    @cached_property
+    def sparse_columns(self) -> sparse.csc_array:
+        """Sparse data's scaled columns, over the rows in use."""
+        columns = self._source.read(self.targets.used()).tocsc().astype(float, copy=False)
+        columns.data *= np.repeat(self._factor[:-1], np.diff(columns.indptr))
+        return columns
+
+    def row_space(self) -> "tuple[Design, Callable[[NDArray], NDArray]] | None":
+        """A design with no more columns than rows, and the function that turns its coefficients into these.
+
+        A ridge solution is a combination of the rows, so any features with the same inner products give the
+        same fit. None where those products would take long, or round the typical column away.
+        """
+        used, parts = self.targets.used(), self._source.parts
+        local = not (self.is_sparse or any(map(is_dask, parts)) or self._source.backend.device)
+        small = 2 * len(used) <= self.width and len(used) <= 500 + 400 * np.sqrt(self._n_fits)
+        precise = 0 < self.variance.sum() < 1e8 * np.median(self.variance)
+        if not (local and small and precise and self.entries * self.dtype.itemsize <= memory_budget()):
+            return None
+        X, factor = self._source.read(used), self._factor[:-1]
+        strips = [slice(start, start + 1024) for start in range(0, len(factor), 1024)]
+        shares = [strips[k :: self.threads.count] for k in range(self.threads.count)]
+        products = sum(self.threads.each(lambda own: sum(gram(X[:, s].T, factor[s]) for s in own), shares))
+        triangle, order, rank, _ = linalg.lapack.dpstrf(products, lower=True)
+        triangle, order = np.tril(triangle[:, :rank]), order - 1
+        features = np.zeros((self.n_rows, rank))
+        features[used[order]] = triangle
+
+        def to_columns(theta: NDArray) -> NDArray:
+            flat, dual = theta.reshape(-1, rank + 1), np.zeros((theta[..., 0].size, len(used)))
+            dual[:, order[:rank]] = linalg.solve_triangular(triangle[:rank].T, flat[:, :-1].T).T
+            coef = np.hstack([dual @ X[:, strip] for strip in strips]) * factor
+            return np.column_stack([coef, flat[:, -1]]).reshape(*theta.shape[:-1], self.width)
+
+        source = Source([features], np.zeros(rank), Backend(features.dtype))
+        return Design(source, self.targets, self.threads, standardize=False), to_columns
 
     def _covariance(self, stride: int, probes: NDArray | None) -> NDArray:
         """The scaled columns' covariance over every `stride`-th row, or `probes` times it."""

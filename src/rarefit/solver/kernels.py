@@ -165,11 +165,48 @@ def descend_coordinates(hessians: NDArray, slots: NDArray, models: Any, unsolved
                     progress += curvature * step * step
             total += progress
             # The model is itself approximate, so solving it more closely would buy nothing.
-            settled = progress <= 1e-4 * total
+            settled = progress <= 1e-3 * total
             if settled and every_coordinate:
                 unsolved[k] = False
                 break
             every_coordinate = settled
+
+
+@compiled
+def descend_sparse(X: Any, columns: NDArray, weight: NDArray, residual: NDArray, model: Any) -> None:
+    """As `descend_coordinates`, over some `columns` of a CSC matrix, whose Hessian is Xᵀ diag(weight) X.
+
+    `residual` holds each row's change in gradient so far. The intercept follows every step, as if the
+    columns were centred, which takes away most of the correlation between counts.
+    """
+    (data, rows, starts), (slope, theta, l1, l2) = X, model
+    total_weight, excess = weight.sum() + 1e-300, slope[-1] + residual.sum()
+    mean, curvature = np.zeros(len(theta)), l2 + 1e-300
+    for j in columns:
+        first = second = 0.0
+        for at in range(starts[j], starts[j + 1]):
+            first += weight[rows[at]] * data[at]
+            second += weight[rows[at]] * data[at] ** 2
+        mean[j] = first / total_weight
+        curvature[j] += second * (1 + 1e-9) - first * mean[j]
+    origin, total = theta.copy(), 0.0
+    for _ in range(200):
+        progress = 0.0
+        for j in columns:
+            gradient = slope[j] + l2[j] * (theta[j] - origin[j]) - mean[j] * excess
+            for at in range(starts[j], starts[j + 1]):
+                gradient += data[at] * residual[rows[at]]
+            step = _coordinate_step(theta[j], gradient, curvature[j], l1[j])
+            if step != 0:
+                theta[j] += step
+                for at in range(starts[j], starts[j + 1]):
+                    residual[rows[at]] += step * weight[rows[at]] * data[at]
+                excess += step * mean[j] * total_weight
+                progress += curvature[j] * step * step
+        total += progress
+        if progress <= 3e-3 * total:
+            break
+    theta[-1] -= excess / total_weight
 
 
 @njit(inline="always")

@@ -1,7 +1,7 @@
 """The losses, and the passes over a shard's blocks that sum them, on a thread, a GPU or a Dask worker.
 
 Margins are (problems * outputs, rows), with one output for a binary problem and one for each class
-under softmax. Losses are weighted sums over rows. Each `sweep` has a compiled twin in `kernels`.
+under softmax. Losses are weighted sums over rows. Each has a compiled twin in `kernels`.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.solver.backend import Backend, backward, forward, gram, pair_products, with_ones
+from rarefit.solver.backend import Backend, backward, forward, gram, with_ones
 from rarefit.solver.blocks import NARROW, Block
 from rarefit.solver.problems import Problems
 
@@ -55,8 +55,6 @@ class Objective:
         tiles[:, first, second] = tiles[:, second, first] = -grams
         # Moving every class alike changes nothing, so each row of tiles sums to zero.
         tiles[:, classes, classes] = -tiles.sum(axis=2)
-        # That leaves the intercepts' mean without curvature. Its gradient is zero, so any value will do.
-        tiles[..., -1, -1] += tiles[:, classes, classes, -1, -1].mean(axis=1)[:, None, None] / len(classes)
         return tiles.transpose(0, 1, 3, 2, 4).reshape(n, self.n_outputs * width, -1)
 
 
@@ -136,30 +134,30 @@ def hessians(
 ) -> tuple[NDArray]:
     """Xᵀ diag(c) X for each problem's curvatures c: under softmax, weight · p_j · p_k for each pair."""
     width = coef.shape[2] if columns is None else len(columns) + 1
-    first, second = np.triu_indices(width)
-    n_pairs = max(1, coef.shape[1] * (coef.shape[1] - 1) // 2)
-    packed = np.zeros((len(coef), n_pairs, len(first)))
+    first, second = np.triu_indices(coef.shape[1], 1)
+    grams = np.zeros((len(coef), max(1, len(first)), width, width))
     for block, X, at, own, margins, intercepts in _margins(blocks, problems, coef):
         backend, xp = block.backend, block.backend.xp
         curvatures = objective.sweep(margins, intercepts, block, own, second=True)[1]
         if objective.softmax:
             risks = xp.reshape(curvatures, (len(own), -1, X.shape[0]))
             risks *= xp.sqrt(block.weights[own.subset])[:, None]
-            curvatures = xp.reshape(pair_products(risks, 1, backend), (-1, X.shape[0]))
+            curvatures = xp.reshape(risks[:, first] * risks[:, second], (-1, X.shape[0]))
         X = with_ones(X if columns is None else X[:, columns], backend)
-        packed[at] += _packed_grams(X, curvatures, (first, second), backend).reshape(len(own), n_pairs, -1)
-    place = np.empty((width, width), dtype=np.intp)
-    place[first, second] = place[second, first] = np.arange(len(first))
-    return (packed.take(place, axis=2),)
+        grams[at] += _grams(X, curvatures, backend).reshape(len(own), -1, width, width)
+    return (grams,)
 
 
-def _packed_grams(X: Any, curvatures: Any, upper: tuple[NDArray, NDArray], backend: Backend) -> NDArray:
+def _grams(X: Any, curvatures: Any, backend: Backend) -> NDArray:
     if len(curvatures) * 4 < X.shape[1] or X.shape[1] > NARROW or sparse.issparse(X):
-        return np.stack([backend.get(gram(X, root))[upper] for root in backend.xp.sqrt(curvatures)])
+        return np.stack([backend.get(gram(X, root)) for root in backend.xp.sqrt(curvatures)])
     # With many problems, the columns' products are made once and serve them all.
-    height = max(64, _CELLS_AT_ONCE // len(upper[0]))
+    first, second = np.triu_indices(X.shape[1])
+    place, height = np.empty((X.shape[1],) * 2, dtype=np.intp), max(64, _CELLS_AT_ONCE // len(first))
+    place[first, second] = place[second, first] = np.arange(len(first))
     strips = (slice(start, start + height) for start in range(0, len(X), height))
-    return backend.get(sum(curvatures[:, rows] @ pair_products(X[rows].T, 0, backend).T for rows in strips))
+    packed = sum(curvatures[:, rows] @ (X.T[first, rows] * X.T[second, rows]).T for rows in strips)
+    return backend.get(packed).take(place, axis=1)
 
 
 def largest_margins(blocks: list[Block], problems: Problems, coef: NDArray) -> NDArray:

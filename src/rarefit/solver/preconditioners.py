@@ -15,24 +15,22 @@ Covariance = Callable[[int, NDArray | None], NDArray]
 
 ALWAYS_FACTORED = 256
 _WIDEST_FACTORED = 2100
-_RUNG = 3.0
+_RATIO_STEP = 3.0
 _MOST_DIRECTIONS = 192
 
 
 class Factored:
-    """Cholesky factors of covariance + ratio·I, on a ladder of ratios of penalty to curvature.
+    """Cholesky factors of covariance + ratio·I, where ratio is a problem's penalty over its curvature.
 
-    A problem uses the nearest rung. A whole penalty path needs less work than one eigendecomposition,
-    and columns of very different scales do no harm.
+    Ratios are rounded to powers of 3, so that problems share factors. A whole penalty path then needs less
+    work than one eigendecomposition, and columns of very different scales do no harm.
     """
 
     def __init__(self, covariance: Covariance, variance: NDArray, n_rows: int, dtype: np.dtype) -> None:
         width = len(variance)
         self.matrix = covariance(max(1, n_rows // max(8 * width, 4000)), None)
         # A rare level may be missing from the sample, but its variance is known.
-        self.matrix[np.diag_indices(width)] = np.maximum(self.matrix.diagonal(), variance / 2) + (
-            variance == 0
-        )
+        np.fill_diagonal(self.matrix, np.maximum(self.matrix.diagonal(), variance / 2) + (variance == 0))
         self._typical = float(np.exp(np.log(self.matrix.diagonal()).mean()))
         self._factor = lru_cache(max(12, 2**25 // width**2))(partial(_cholesky, self.matrix.astype(dtype)))
         self._back_substitute = get_lapack_funcs("potrs", dtype=dtype)
@@ -45,41 +43,47 @@ class Factored:
         """Each row of `vectors` times the inverse of its curvature · covariance + l2."""
         ratio = np.minimum(l2 / curvature, 1e30)
         with np.errstate(divide="ignore"):
-            rung = _RUNG ** np.round(np.log(ratio) / np.log(_RUNG))
+            rounded = _RATIO_STEP ** np.round(np.log(ratio) / np.log(_RATIO_STEP))
         solved = np.empty_like(vectors)
-        for own in np.unique(rung):
-            at = rung == own
+        for own in np.unique(rounded):
+            at = rounded == own
             solved[at] = self._back_substitute(self._factor(own), vectors[at].T, lower=True)[0].T
-        solved *= ((self._typical + rung) / (self._typical + ratio) / curvature)[:, None]
+        solved *= ((self._typical + rounded) / (self._typical + ratio) / curvature)[:, None]
         return solved
 
 
 class LowRank:
-    """For wide data: the leading directions, and each column's variance outside them."""
+    """For wide data: the `rank` leading directions, and each column's variance outside them."""
 
     def __init__(
-        self, covariance: Covariance, variance: NDArray, entries: int, n_fits: int, dtype: np.dtype
+        self,
+        covariance: Covariance,
+        variance: NDArray,
+        rank: int,
+        entries: int,
+        dtype: np.dtype,
+        crowding: float,
     ) -> None:
         width = len(variance)
-        floor = 10 * np.finfo(dtype).eps * (variance.max() or 1)
-        rank, stride = (
-            int(np.clip(entries // width // 8, 2, min(16 * n_fits, _MOST_DIRECTIONS))),
-            max(1, entries // width // 4000),
-        )
-        probes = covariance(stride, np.random.default_rng(0).standard_normal((rank, width)))
-        basis = _directions(probes, 0)[0]
-        image = covariance(stride, basis)
-        # Nyström's approximation of the covariance is root.T @ root.
-        values, vectors = np.linalg.eigh(basis @ image.T)
-        root = (vectors / np.sqrt(np.maximum(values, floor))).T @ image
-        directions, variances = _directions(root, floor)
-        outside = np.maximum(1 - (directions**2).sum(axis=0), 1e-3)
-        remainder = np.maximum((variance - (root**2).sum(axis=0)) / outside, 0.02 * variance) + floor
+        floor, stride = 10 * np.finfo(dtype).eps * (variance.max() or 1), max(1, entries // width // 4000)
+        directions, variances, remainder = np.zeros((0, width)), np.zeros(0), variance + (variance == 0)
+        if rank:
+            probes = covariance(stride, np.random.default_rng(0).standard_normal((rank, width)))
+            basis = _directions(probes, 0)[0]
+            image = covariance(stride, basis)
+            # Nyström's approximation of the covariance is root.T @ root.
+            values, vectors = np.linalg.eigh(basis @ image.T)
+            root = (vectors / np.sqrt(np.maximum(values, floor))).T @ image
+            directions, variances = _directions(root, floor)
+            outside = np.maximum(1 - (directions**2).sum(axis=0), 1e-3)
+            remainder = np.maximum((variance - (root**2).sum(axis=0)) / outside, 0.02 * variance) + floor
         self._directions, self._variances = directions.astype(dtype), variances.astype(dtype)
-        self._remainder = remainder.astype(dtype)
+        self._remainder = (remainder * crowding).astype(dtype)
 
     def solve(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
         curvature, l2 = curvature[:, None].astype(vectors.dtype), l2[:, None].astype(vectors.dtype)
+        if not len(self._directions):
+            return vectors / (curvature * self._remainder + l2)
         along = vectors @ self._directions.T
         across = (vectors - along @ self._directions) / (curvature * self._remainder + l2)
         along = along / (curvature * self._variances + l2) - across @ self._directions.T
@@ -90,38 +94,20 @@ class LowRank:
         return (self._directions.T * self._variances) @ self._directions + np.diag(self._remainder)
 
 
-class Diagonal:
-    """For columns that are all but uncorrelated."""
-
-    def __init__(self, variance: NDArray) -> None:
-        self._variance = variance + (variance == 0)
-
-    def solve(self, vectors: NDArray, curvature: NDArray, l2: NDArray) -> NDArray:
-        return vectors / (curvature[:, None] * self._variance + l2[:, None])
-
-    @property
-    def matrix(self) -> NDArray:
-        return np.diag(self._variance)
-
-
-Preconditioner = Factored | LowRank | Diagonal
-
-
 def choose_preconditioner(
     covariance: Covariance, variance: NDArray, n_rows: int, entries: int, n_fits: int, dtype: np.dtype
-) -> Preconditioner:
+) -> Factored | LowRank:
     """Factors, unless they would cost more than the passes that they save."""
     width = len(variance)
     affordable = width <= min(_WIDEST_FACTORED, n_rows) and entries * n_fits >= width**3 / 100
-    if (
-        width > ALWAYS_FACTORED
-        and not (affordable and n_fits > 8)
-        and _uncorrelated(covariance, variance, n_rows, entries)
-    ):
-        return Diagonal(variance)
-    if width <= ALWAYS_FACTORED or affordable:
+    affordable |= width <= ALWAYS_FACTORED
+    worth_testing = width > 96 and not (affordable and n_fits > 8)
+    diagonal = worth_testing and _uncorrelated(covariance, variance, n_rows, entries)
+    if affordable and not diagonal:
         return Factored(covariance, variance, n_rows, dtype)
-    return LowRank(covariance, variance, entries, n_fits, dtype)
+    rank = 0 if diagonal else int(np.clip(entries // width // 8, 2, min(16 * n_fits, _MOST_DIRECTIONS)))
+    # With more entries in a row than there are rows, the variance is crowded into fewer directions.
+    return LowRank(covariance, variance, rank, entries, dtype, crowding=1 + entries / n_rows**2)
 
 
 def _uncorrelated(covariance: Covariance, variance: NDArray, n_rows: int, entries: int) -> bool:
@@ -138,14 +124,14 @@ def _uncorrelated(covariance: Covariance, variance: NDArray, n_rows: int, entrie
 
 def _cholesky(matrix: NDArray, ratio: float) -> NDArray:
     """Redundant columns make the matrix singular, so its diagonal is raised just above the rounding."""
-    factorise, lift = get_lapack_funcs("potrf", [matrix]), 100 * float(np.finfo(matrix.dtype).eps)
+    factorise, ridge = get_lapack_funcs("potrf", [matrix]), 100 * float(np.finfo(matrix.dtype).eps)
     while True:
-        lifted = matrix.copy()
-        lifted[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + lift) + ratio
-        factor, failed = factorise(lifted.T, lower=True, overwrite_a=True, clean=False)
-        if not failed or lift > len(matrix):
+        raised = matrix.copy()
+        raised[np.diag_indices(len(matrix))] = matrix.diagonal() * (1 + ridge) + ratio
+        factor, failed = factorise(raised.T, lower=True, overwrite_a=True, clean=False)
+        if not failed or ridge > len(matrix):
             return factor
-        lift *= 30
+        ridge *= 30
 
 
 def _directions(rows: NDArray, floor: float) -> tuple[NDArray, NDArray]:

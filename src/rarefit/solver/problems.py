@@ -38,6 +38,12 @@ class Targets:
     def row_weights(self, subset: int) -> NDArray:
         return self.subsets[subset, self.cell] * (1 if self.weight is None else self.weight)
 
+    def of_problem(self, problem: "Problems") -> tuple[NDArray, NDArray]:
+        """Whether each row is a positive of one problem, and its weight there."""
+        signs = self.signs[problem.target[0]][slice(None) if self.classes is None else self.classes]
+        sides = np.where(signs > 0, problem.w_pos[0], problem.w_neg[0]) * (signs != 0)
+        return signs > 0, sides * self.row_weights(problem.subset[0])
+
     def take(self, rows: NDArray | slice) -> "Targets":
         return replace(
             self,

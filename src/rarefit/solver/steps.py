@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from rarefit.losses import log_softmax, sigmoid
 from rarefit.solver.design import LARGEST_HESSIAN, Design
 from rarefit.solver.problems import Problems
 from rarefit.solver.shards import memory_budget
@@ -24,17 +25,12 @@ class Losses(Protocol):
     """All that `Descent` and `QuasiNewton` ask of a design. `theta` is (problems, outputs, width), with
     the intercept last; several outputs mean softmax."""
 
+    dtype: np.dtype  # of the losses
+    hessian_cost: float  # in calls of `evaluate`; if infinite, the last two methods are never called
+
     @property
     def size(self) -> int:
         """outputs * width."""
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The precision of the losses."""
-
-    @property
-    def hessian_cost(self) -> float:
-        """Of `hessians`, in calls of `evaluate`. If infinite, it and `largest_margins` are never called."""
 
     def sides(self, problems: Problems) -> NDArray:
         """(problems, classes): the total weight of each class."""
@@ -174,14 +170,15 @@ class Proximal:
     """For l1 penalties: coordinate descent on a quadratic model, which gives exact zeros.
 
     The model is a dense BFGS matrix, started from the shared covariance. On data too wide for that, it is
-    the exact Hessian of a working set of columns. The methods are those of `QuasiNewton`.
+    exact, over a working set of columns. The methods are those of `QuasiNewton`.
     """
 
     def __init__(self, design: Design, problems: Problems) -> None:
         from rarefit.solver import kernels
 
         self._design, self._problems, self._kernels = design, problems, kernels
-        self._wide = design.size > LARGEST_HESSIAN
+        # A dense model is also too large if it has more entries than the data.
+        self._wide = design.size > LARGEST_HESSIAN or design.width > max(300, np.sqrt(design.entries / 2))
         self._hessians = np.zeros((0 if self._wide else len(problems), design.size, design.size))
         self._started = np.zeros(len(problems), dtype=bool)
 
@@ -195,11 +192,15 @@ class Proximal:
         if not self._wide:
             self._start(point)
             return self._minimum(self._hessians, point.slots, model)
-        width = self._design.width
+        width, problems = self._design.width, self._problems[point.slots]
         for k, theta in enumerate(point.theta.reshape(len(target), 1, -1, width)):
-            columns = _working_set(theta[0], subgradient[k].reshape(-1, width))
-            hessian = self._design.hessians(self._problems[point.slots[[k]]], theta, columns)
+            problem, violation = problems[k : k + 1], np.abs(subgradient[k]).reshape(-1, width)
+            if self._design.is_sparse:
+                self._descend_sparse(problem, violation, [row[k].reshape(-1, width) for row in model])
+                continue
+            columns = np.sort(_working_set(theta[0], violation)[: 2 * LARGEST_HESSIAN // len(violation)])
             own = (np.arange(0, theta.size, width)[:, None] + np.append(columns, width - 1)).ravel()
+            hessian = with_ridge(self._design.hessians(problem, theta, columns), 0, self._design.dtype)
             target[k, own] = self._minimum(
                 hessian, np.zeros(1, int), tuple(row[None, k, own] for row in model)
             )
@@ -211,7 +212,7 @@ class Proximal:
 
     def refresh(self, slots: NDArray, hessians: Callable[[NDArray], NDArray]) -> None:
         for some in in_groups(slots, self._design.size):
-            self._hessians[some] = hessians(some)
+            self._hessians[some] = with_ridge(hessians(some), 0, self._design.dtype)
 
     def _start(self, point: Point) -> None:
         new = ~self._started[point.slots]
@@ -220,6 +221,23 @@ class Proximal:
             moments = np.pad(self._design.preconditioner.matrix, (0, 1)) + np.outer(mean, mean)
             for slot, curvature in zip(point.slots[new], point.curvature[new], strict=True):
                 self._hessians[slot], self._started[slot] = np.kron(np.diag(curvature), moments), True
+
+    def _descend_sparse(self, problem: Problems, violation: NDArray, model: list[NDArray]) -> None:
+        """Works on the columns themselves, which are far smaller than their Hessian, one class at a time."""
+        X, theta, targets = self._design.sparse_columns, model[1], self._design.targets
+        # With unsigned indices, compiled code skips the check for negative ones.
+        arrays = (X.data, *(index.view(f"u{index.itemsize}") for index in (X.indices, X.indptr)))
+        margins, weight = X @ theta[:, :-1].T + theta[:, -1], targets.of_problem(problem)[1][targets.used()]
+        risks, moved = (
+            np.exp(log_softmax(margins)) if targets.softmax else sigmoid(margins),
+            np.zeros(len(weight)),
+        )
+        for k, risk in enumerate(risks.T):
+            columns, before = np.sort(_working_set(theta[[k]], violation[[k]])), theta[k].copy()
+            rows = weight * risk * (1 - risk), -weight * risk * moved
+            self._kernels.descend_sparse(arrays, columns, *rows, tuple(row[k] for row in model))
+            if targets.softmax:
+                moved += risk * (X @ (theta[k] - before)[:-1] + (theta[k] - before)[-1])
 
     def _minimum(self, hessians: NDArray, slots: NDArray, models: tuple[NDArray, ...]) -> NDArray:
         """Coordinate descent is slow between correlated columns, so Newton steps finish its work there.
@@ -253,14 +271,13 @@ def _newton_step(hessian: NDArray, model: tuple[NDArray, ...], dtype: np.dtype) 
     return bool(crossing.any())
 
 
-def _working_set(theta: NDArray, subgradient: NDArray) -> NDArray:
-    """The columns in use, and as many again of those that most violate the optimality conditions. If these
-    are too many for a Hessian, the worst violators among them."""
-    violation, used = np.abs(subgradient[:, :-1]).max(axis=0), (theta[:, :-1] != 0).any(axis=0)
+def _working_set(theta: NDArray, violation: NDArray) -> NDArray:
+    """The columns in use, and as many again that violate the optimality conditions; the worst first."""
+    violation, used = violation[:, :-1].max(axis=0), (theta[:, :-1] != 0).any(axis=0)
     waiting = np.flatnonzero(~used & (violation > 0))
     entering = waiting[np.argsort(-violation[waiting])[: max(_FEWEST_ENTERING, used.sum())]]
     columns = np.r_[used.nonzero()[0], entering]
-    return np.sort(columns[np.argsort(-violation[columns])[: 2 * LARGEST_HESSIAN // len(theta)]])
+    return columns[np.argsort(-violation[columns])]
 
 
 def in_groups(slots: NDArray, size: int) -> list[NDArray]:
@@ -269,7 +286,7 @@ def in_groups(slots: NDArray, size: int) -> list[NDArray]:
     return [slots[start : start + step] for start in range(0, len(slots), step)]
 
 
-def with_ridge(hessians: NDArray, l2: NDArray, dtype: np.dtype) -> NDArray:
+def with_ridge(hessians: NDArray, l2: NDArray | float, dtype: np.dtype) -> NDArray:
     """Adds the penalty in place, and raises the diagonal just above its rounding, for redundant columns."""
     diagonal = np.einsum("...ii->...i", hessians)
     diagonal[:] = np.where(

@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rarefit.solver import Design, Problems, Solver
+from rarefit.solver import Design, Problems, Solver, Targets
 from rarefit.solver.firth import firth_predictor
 from rarefit.validation.plan import Plan
 
@@ -97,29 +97,37 @@ def fit_rounds(
     and the others borrow from them. Without it, the targets are a code's columns and share one."""
     shape = (len(plan.train), design.n_targets)
     grid, default = penalty.grid(design)
+    # Wide data takes many passes, unless the penalty is strong.
+    many_passes = np.isfinite(grid).all() and grid.max() * design.variance.sum() * design.row_weight > 3
+    in_rows = design.row_space() if many_passes and not penalty.l1_ratio else None
+    space, to_columns = in_rows or (design, np.asarray)
     best = np.full(shape, -1)
-    inner = np.zeros((len(plan.split_round), design.n_targets, design.objective.n_outputs, design.width))
+    inner = np.zeros((len(plan.split_round), design.n_targets, design.objective.n_outputs, space.width))
     if len(grid) > 1 and len(inner):
-        best = _Path(design, plan, penalty, weigh, shared=tunable is None).search(grid, tunable, inner)
+        best = _Path(design, space, plan, penalty, weigh, shared=tunable is None).search(grid, tunable, inner)
     tuned = best >= 0
     C = np.where(tuned, grid[best], _borrowed(grid, best, default)[:, None])
 
-    def solve(subsets: NDArray, C: NDArray, wanted: NDArray, start: NDArray | None, rough: bool) -> Any:
+    def solve(on: Design, subsets: NDArray, C: NDArray, wanted: NDArray, start: Any, rough: bool) -> Any:
         problems = weigh(design, Problems.grid(subsets, design.n_targets))[wanted.ravel()]
         if penalty.firth:
-            return _solve_firth(design, problems)
-        solver = Solver(design, problems, penalty.l1_ratio, start)
+            return _solve_firth(design, problems, rough)
+        solver = Solver(on, problems, penalty.l1_ratio, start)
         return solver.solve(C[wanted], rough=rough), solver.converged
 
-    starts = None
+    starts, everything = None, np.ones(shape, dtype=bool)
     if tuned.any():
         # The mean of a round's inner fits is close to its own, and has seen no other rows.
         starts = np.stack([inner[plan.splits_of(k)].mean(axis=0) for k in range(shape[0])])
         starts[~tuned] = np.nan
         starts = starts.reshape(-1, *inner.shape[2:])
-    theta, converged = solve(plan.train, C, np.ones(shape, dtype=bool), starts, rough=False)
+    theta, converged = solve(space, plan.train, C, everything, starts, rough=False)
     if keep_inner and (missing := ~tuned[plan.split_round]).any():
-        inner[missing] = solve(plan.split_train, C[plan.split_round], missing, None, rough=True)[0]
+        inner[missing] = solve(space, plan.split_train, C[plan.split_round], missing, None, rough=True)[0]
+    theta, inner = to_columns(theta), to_columns(inner)
+    if in_rows and C.max() * design.variance.sum() * design.total_weight > 1e10:
+        # So weak a penalty no longer hides the rounding of the rows' products.
+        theta, converged = solve(design, plan.train, C, everything, theta, rough=False)
     return Fits(design, plan, C, converged.reshape(shape), theta.reshape(*shape, *inner.shape[2:]), inner)
 
 
@@ -130,20 +138,23 @@ class _Path:
     round stops once its held-out loss has stopped falling and nothing suggests a lower one further on.
     """
 
-    def __init__(self, design: Design, plan: Plan, penalty: Penalty, weigh: Weigh, shared: bool) -> None:
+    def __init__(
+        self, design: Design, space: Design, plan: Plan, penalty: Penalty, weigh: Weigh, shared: bool
+    ) -> None:
+        """The fits are made on `space`: `design`, or its row space."""
         self._design, self._plan, self._penalty, self._shared = design, plan, penalty, shared
         subsets, fit_of_split = np.unique(plan.split_train, return_inverse=True)
         problems = weigh(design, Problems.grid(subsets, design.n_targets))
-        if penalty.Cs is None and design.dtype == np.float32 and design.nearly_singular:
-            design.use_float64()  # Or previews would miss a signal in the difference of similar columns.
-        self._solver = Solver(design, problems, penalty.l1_ratio)
+        if penalty.Cs is None and space.dtype == np.float32 and space.nearly_singular:
+            space.use_float64()  # Or previews would miss a signal in the difference of similar columns.
+        self._solver = Solver(space, problems, penalty.l1_ratio)
         self._problem = fit_of_split[:, None] * design.n_targets + np.arange(design.n_targets)
 
     def search(self, grid: NDArray, tunable: NDArray | None, inner: NDArray) -> NDArray:
         """Each (round, target)'s best place in `grid`, or -1; `inner` receives the fits there."""
         shape, automatic = (len(self._plan.train), self._design.n_targets), self._penalty.Cs is None
         searching = np.ones(shape, dtype=bool) if tunable is None else tunable.copy()
-        best, lowest, beyond = np.full(shape, -1), np.full(shape, np.inf), np.full((2, *shape), np.inf)
+        best, lowest = np.full(shape, -1), np.full(shape, np.inf)
         for place, C in enumerate(grid):
             if not searching.any():
                 break
@@ -159,16 +170,19 @@ class _Path:
                 ahead = np.append(grid.take(place + _AHEAD, mode="clip"), np.inf)
                 stalled &= self._past_outliers <= C
                 searching &= ~stalled | self._gains(self._preview(ahead, stalled), lowest)
-            elif not automatic and place in (0, len(grid) - 1):
-                beyond[min(place, 1)] = self._preview(C * _BEYOND ** (1 if place else -1), better)
-        outside = np.where(best == 0, beyond[0], np.where(best == len(grid) - 1, beyond[1], np.inf))
-        if (short := outside < 0.98 * lowest - 2 * self._design.row_weight).any():
+        if not automatic:
+            self._warn_if_cut_short(grid[-1], _BEYOND, best == len(grid) - 1, lowest)
+            self._warn_if_cut_short(grid[0], 1 / _BEYOND, best == 0, lowest)
+        return best
+
+    def _warn_if_cut_short(self, C: float, beyond: NDArray, chosen: NDArray, lowest: NDArray) -> None:
+        self._solver.solve(C, self._needed(chosen), rough=True)
+        if (self._preview(C * beyond, chosen) < 0.98 * lowest - 2 * self._design.row_weight).any():
             warnings.warn(
-                f"C={grid[best[short][0]]:g} was chosen, at the end of the list, and a value beyond it would "
-                "do clearly better on held-out rows. Extend the list, or use C='auto'.",
+                f"C={C:g} was chosen, at the end of the list, and a value beyond it would do clearly better "
+                "on held-out rows. Extend the list, or use C='auto'.",
                 stacklevel=2,
             )
-        return best
 
     @cached_property
     def _past_outliers(self) -> NDArray:
@@ -180,9 +194,8 @@ class _Path:
         smallest = bulk[(bulk > 0) & (design.variance > 10 * bulk)].min(initial=np.inf)
         sides = design.sides(self._solver.problems)[self._problem]
         # The loss's curvature at the base rate, which is about the weight outside the commonest class.
-        minority = self._by_round(sides.sum(axis=-1) - sides.max(axis=-1)) / self._by_round(
-            sides[..., 0] >= 0
-        )
+        minority = self._by_round(sides.sum(axis=-1) - sides.max(axis=-1))
+        minority = minority / self._by_round(np.ones(self._problem.shape))
         curvature = smallest * np.maximum(minority, design.row_weight)
         return 1 / (np.sqrt(curvature * design.row_weight) if self._penalty.l1_ratio else curvature / 3)
 
@@ -196,20 +209,17 @@ class _Path:
         return loss < lowest * (1 - 2e-5) - 0.05 * self._design.row_weight
 
     def _needed(self, searching: NDArray) -> NDArray:
-        return (
-            np.bincount(self._problem[searching[self._plan.split_round]], minlength=len(self._solver.theta))
-            > 0
-        )
+        problems = self._problem[searching[self._plan.split_round]]
+        return np.bincount(problems, minlength=len(self._solver.theta)) > 0
 
     def _held_out_loss(self, thetas: NDArray, wanted: NDArray) -> NDArray:
         """(len(thetas), rounds, targets), with the class weights of the rows that each fit trained on."""
         splits, targets = wanted[self._plan.split_round].nonzero()
         problem, held = self._problem[splits, targets], self._plan.split_held[splits]
-        judged = replace(
-            self._solver.problems[np.tile(problem, len(thetas))], subset=np.tile(held, len(thetas))
-        )
+        fitted = self._solver.problems[np.tile(problem, len(thetas))]
+        judged = replace(fitted, subset=np.tile(held, len(thetas)))
         losses = np.zeros((len(thetas), *self._problem.shape))
-        found = self._design.loss(judged, thetas[:, problem].reshape(-1, *thetas.shape[2:]))
+        found = self._solver.design.loss(judged, thetas[:, problem].reshape(-1, *thetas.shape[2:]))
         losses[:, splits, targets] = np.nan_to_num(found, nan=np.inf).reshape(len(thetas), -1)
         return np.stack([self._by_round(loss) for loss in losses])
 
@@ -219,18 +229,19 @@ class _Path:
         return np.broadcast_to(sums.sum(axis=1, keepdims=True), sums.shape) if self._shared else sums
 
 
-def _solve_firth(design: Design, problems: Problems) -> tuple[NDArray, NDArray]:
-    """Firth's penalty needs each fit's own leverages, so its problems are solved one at a time."""
+def _solve_firth(design: Design, problems: Problems, rough: bool) -> tuple[NDArray, NDArray]:
+    """Firth's penalty needs each fit's own leverages, so its problems are solved one to a thread."""
     theta, converged = np.zeros((len(problems), 1, design.width)), np.ones(len(problems), dtype=bool)
+
+    def fit(X: NDArray, own: Targets, k: int) -> None:
+        y, weights = own.of_problem(problems[k : k + 1])
+        if weights.any():
+            theta[k, 0, :-1], theta[k, 0, -1], converged[k] = firth_predictor(X, y, weights, rough)
+
     for subset in np.unique(problems.subset):
         rows, X = _joined([design.margins(subset, np.eye(design.width)[:-1, None])])
-        own = design.targets.take(rows)
-        for k in np.flatnonzero(problems.subset == subset):
-            signs = own.signs[problems.target[k]][slice(None) if own.classes is None else own.classes]
-            sides = np.where(signs > 0, problems.w_pos[k], problems.w_neg[k]) * (signs != 0)
-            if sides.any():
-                fitted = firth_predictor(X.astype(float), signs > 0, sides * own.row_weights(subset))
-                theta[k, 0, :-1], theta[k, 0, -1], converged[k] = fitted
+        job = partial(fit, X.astype(float), design.targets.take(rows))
+        list(design.threads.map(job, np.flatnonzero(problems.subset == subset)))
     return theta, converged
 
 
