@@ -85,12 +85,7 @@ def _check_early(study: Study, options: Options) -> None:
 
 
 def _learn_features(dataset: Dataset, options: Options) -> Features:
-    study, sheet, marks_missing = (
-        dataset.study,
-        dataset.study.training.sheet,
-        options.missing == "indicator",
-        len(study.scheme.names),
-    )
+    study, sheet, marks_missing = dataset.study, dataset.study.training.sheet, options.missing == "indicator"
     features = learn_columns(
         sheet, study.features, options.penalised, options.reference, marks_missing, len(study.scheme.names)
     )
