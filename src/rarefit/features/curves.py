@@ -1,7 +1,10 @@
 """Curves and pairs: effects that are stored at knots, are linear between them, and are flat beyond them."""
 
+import math
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from operator import iadd, imul
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -9,6 +12,8 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from rarefit.features.blocks import Block, Values, literal
 from rarefit.stored import Stored
+
+Corners = list[tuple[np.ndarray, Any]]
 
 
 class Axis(Stored):
@@ -38,15 +43,16 @@ class Axis(Stored):
             return max(place for _, place in self.levels) + 1
         return len(self.knots) + (self.missing == len(self.knots))
 
-    def neighbours(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the two places on either side of it and their weights, each as (rows, 2)."""
+    def neighbours(self, values: Values) -> Corners:
+        """For each row, the two places on either side of it, each with its weight."""
         x = values[self.column]
         if self.levels:
-            place = np.array([float(place) for _, place in self.levels])[x]
-        else:
-            place = np.where(np.isnan(x), self.missing, np.interp(x, self.knots, np.arange(len(self.knots))))
-        lower = np.minimum(place.astype(np.int32), self.size - 2)
-        return np.column_stack([lower, lower + 1]), np.column_stack([lower + 1 - place, place - lower])
+            return [(np.array([place for _, place in self.levels]).take(x), 1.0)]
+        place = _places(x, np.array(self.knots))
+        place[np.isnan(x)] = self.missing
+        lower = np.minimum(place.astype(np.intp), self.size - 2)
+        place -= lower
+        return [(lower, 1 - place), (lower + 1, place)]
 
     def suits(self, readers: Mapping[str, Any]) -> bool:
         levels = tuple(level for level, _ in self.levels)
@@ -76,21 +82,31 @@ class _OnAxes(Block):
 
     @property
     def width(self) -> int:
-        return int(np.prod([axis.size for axis in self.axes]))
+        return math.prod(axis.size for axis in self.axes)
 
     def suits(self, readers: Mapping[str, Any]) -> bool:
         return all(axis.suits(readers) for axis in self.axes)
 
     def encode(self, values: Values) -> Any:
-        from scipy.sparse import csr_array  # Slow to import, and a straight model does not need it.
+        from scipy.sparse import csr_array  # Slow to import, and predicting does not need it.
 
-        places, weights = self.axes[0].neighbours(values)
-        for axis in self.axes[1:]:
-            own_places, own_weights = axis.neighbours(values)
-            places = places.repeat(2, axis=1) * axis.size + np.tile(own_places, 2)
-            weights = weights.repeat(2, axis=1) * np.tile(own_weights, 2)
-        starts = np.arange(0, places.size + 1, places.shape[1], dtype=np.int32)
+        corners = self._corners(lambda axis: axis.neighbours(values))
+        places, weights = (
+            np.column_stack(own) for own in zip(*(np.broadcast_arrays(*c) for c in corners), strict=True)
+        )
+        starts = np.arange(0, places.size + 1, len(corners))
         return csr_array((weights.ravel(), places.ravel(), starts), shape=(len(places), self.width))
+
+    def times(self, coef: np.ndarray, neighbours: Callable[[Axis], Corners]) -> np.ndarray:
+        """coef @ encode(...).T, where `neighbours` may remember the axes that pairs share."""
+        return reduce(iadd, (imul(coef.take(at, axis=1), weight) for at, weight in self._corners(neighbours)))
+
+    def _corners(self, neighbours: Callable[[Axis], Corners]) -> Corners:
+        corners = neighbours(self.axes[0])
+        for axis in self.axes[1:]:
+            rows = [(at * axis.size, weight) for at, weight in corners]
+            corners = [(row + at, weight * own) for row, weight in rows for at, own in neighbours(axis)]
+        return corners
 
 
 class Curve(_OnAxes):
@@ -123,3 +139,14 @@ class Pair(_OnAxes):
 def _listed(numbers: Iterable[float], digits: int = 8) -> str:
     text = ", ".join(f"{number:.{digits}g}" for number in numbers)
     return "(" + "\n    ".join(textwrap.wrap(text, 100, break_on_hyphens=False)) + ",)"
+
+
+def _places(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """`np.interp` onto the knots' numbers. On many rows, counting is much quicker than its search."""
+    if len(x) < 2000 or len(knots) < 2:
+        return np.interp(x, knots, np.arange(len(knots)))
+    passed = np.zeros(len(x), np.uint16)
+    for knot in knots[1:-1]:
+        passed += x >= knot
+    lower = passed.astype(np.intp)
+    return lower + np.clip((x - knots.take(lower)) / np.diff(knots).take(lower), 0, 1)

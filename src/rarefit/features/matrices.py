@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby, pairwise
 from typing import Annotated, Any, Self
 
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from rarefit.features.blocks import EMBEDDING, Embedding, Values
 from rarefit.features.columns import Category, Number
-from rarefit.features.curves import Curve, Pair
+from rarefit.features.curves import Axis, Curve, Pair
 from rarefit.features.layout import Layout
 from rarefit.features.products import Product
 from rarefit.features.splines import Spline
@@ -97,13 +97,19 @@ class Features:
 
     def times(self, coef: np.ndarray) -> Iterator[np.ndarray]:
         """X @ coef.T in float64, for a few rows at a time."""
-        row_width = sum(
-            1 if isinstance(block, Category | Curve | Pair) else block.width for block in self.blocks
-        )
-        for rows in in_row_blocks(self.n_rows, max(len(coef), row_width)):
-            product, start = 0, 0
-            for part in self.take(rows)._parts():
-                product += part @ coef[:, start : (start := start + part.shape[1])].T
+        on_axes = [
+            (block, coef[:, span]) for block, span in self.layout.spans if isinstance(block, Curve | Pair)
+        ]
+        others = [(block, span) for block, span in self.layout.spans if not isinstance(block, Curve | Pair)]
+        straight = coef[:, np.r_[*(span for _, span in others)]] if on_axes else coef
+        row_width = sum(1 if isinstance(block, Category) else block.width for block, _ in others)
+        for rows in in_row_blocks(self.n_rows, max(len(coef), row_width, 128 if on_axes else 0)):
+            some, product, start = self.take(rows), 0, 0
+            for part in some.of([block for block, _ in others])._parts():
+                product += part @ straight[:, start : (start := start + part.shape[1])].T
+            neighbours = cache(partial(Axis.neighbours, values=some.values))
+            for block, own in on_axes:
+                product += block.times(own, neighbours).T
             yield np.asarray(product)
 
     def _parts(self) -> Iterator[Any]:
