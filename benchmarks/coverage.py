@@ -221,9 +221,9 @@ def precision_ratios(positives: int, n_rows: int, n_features: int, auroc: float,
             .assign(y=1 * y)
         )
 
-    new, found = sheet(100_000), []
+    found = []
     for _ in range(repeats):
-        run = rarefit.train(rows := sheet(n_rows), "y")
+        run, new = rarefit.train(rows := sheet(n_rows), "y"), sheet(50_000)
         folds = rows.join(run.predictions).groupby("fold")
         by_fold = np.mean([average_precision_score(own["y"], own["y_risk"]) for _, own in folds])
         truth = average_precision_score(new["y"], rarefit.predict(run.model, new)[0]["y_risk"])
@@ -281,7 +281,7 @@ def _print_designs(part: str, repeats: int) -> None:
             (50, 5000, 3, 0.7),
         ]
         header = ["Positives", "Rows", "Features", "Best AUROC", "Reported / true", "By fold / true"]
-        print_table(header, ([*study, *precision_ratios(*study, repeats)] for study in studies))
+        print_table(header, ([*study, *precision_ratios(*study, 3 * repeats)] for study in studies))
         print()
         bends = ([positives, *bend_coverage(positives, 5 * repeats)] for positives in (20, 50, 500))
         print_table(["Positives", "Band holds the curve", "At the bend"], bends)
@@ -307,7 +307,7 @@ def _validated_rows(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "--repeats", type=int, default=200, help="for each row; fixed scores get ten times more"
+        "--repeats", type=int, default=100, help="for each row; fixed scores get ten times more"
     )
     parser.add_argument("--part", choices=PARTS, action="append")
     options = parser.parse_args()

@@ -55,7 +55,7 @@ def bootstrap_rows() -> Iterator[list[object]]:
 
 
 def scale_rows() -> Iterator[list[object]]:
-    for n_rows, n_labels in [(40_830, 1), (1_000, 45), (112_120, 14), (1_121_200, 14)]:
+    for n_rows, n_labels in [(40_830, 1), (3_000_000, 1), (5_000, 1_000), (112_120, 14), (1_121_200, 14)]:
         names, targets, predictions, patient = make_study(n_rows, n_labels)
         job = partial(
             measure, names, Rows(targets, patient), predictions, cv=CrossValidation(patient % 5, 30)
