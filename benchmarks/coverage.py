@@ -3,6 +3,7 @@
     python -m benchmarks.coverage [--repeats N] [--part scores|validation|train|censoring|rare|seeds]
 
 Patients have one to five rows that resemble one another. The tests run the same studies, fewer times.
+The default is a quick look. The figures in docs/metrics.md are from --repeats 100, which takes half an hour.
 """
 
 import argparse
@@ -307,7 +308,7 @@ def _validated_rows(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "--repeats", type=int, default=100, help="for each row; fixed scores get ten times more"
+        "--repeats", type=int, default=10, help="for each row; fixed scores get ten times more"
     )
     parser.add_argument("--part", choices=PARTS, action="append")
     options = parser.parse_args()
