@@ -1,6 +1,7 @@
 """Write INVENTED data for the tutorials into the working folder. No row or picture is of a real person.
 
     clinic.csv, other_site.csv     heart-attack patients, and whether they died
+    old_score.csv                  the equation of a "published" risk score for them
     xrays.csv, xrays/, new_xrays/  cartoons of chests, some with a finding drawn in
 
 Results on them show how rarefit works, and nothing about medicine.
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-OUTPUTS = ("clinic.csv", "other_site.csv", "xrays.csv", "xrays", "new_xrays")
+OUTPUTS = ("clinic.csv", "other_site.csv", "old_score.csv", "xrays.csv", "xrays", "new_xrays")
 
 rng = np.random.default_rng(0)
 
@@ -66,6 +67,8 @@ if __name__ == "__main__":
         sys.exit(f"{taken[0]} exists already. Run this in an empty folder.")
     patients("A", 4000, 0).to_csv("clinic.csv", index=False)
     patients("B", 2000, 0.4).to_csv("other_site.csv", index=False)
+    score = {"(intercept)": 0.0004, "age": 1.08, "killip=II": 1.8, "killip=III": 4}
+    pd.DataFrame(score.items(), columns=["term", "odds_ratio"]).to_csv("old_score.csv", index=False)
     drawn = [[name for name in ("Effusion", "Mass") if rng.random() < 0.25] for _ in range(120)]
     xrays(Path("xrays"), drawn).to_csv("xrays.csv", index=False)
     xrays(Path("new_xrays"), [["Mass"], ["Effusion"], []])

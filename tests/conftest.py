@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 SHARED = Path(os.environ.get("RAREFIT_SHARED", Path(__file__).parents[2] / "shared"))
 
@@ -29,6 +31,14 @@ def shared():
         stop = pytest.fail if os.environ.get("RAREFIT_REQUIRE_DATA") else pytest.skip
         stop(f"The public data sets are not at {SHARED}; set RAREFIT_SHARED.")
     return SHARED
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,12 @@ if TYPE_CHECKING:
     from rarefit.commands.audit import audit as audit
     from rarefit.commands.embed import embed as embed
     from rarefit.commands.evaluate import evaluate as evaluate
+    from rarefit.commands.export import export as export
+    from rarefit.commands.importing import import_equation as import_equation
     from rarefit.commands.load import load as load
     from rarefit.commands.predict import predict as predict
     from rarefit.commands.train import train as train
+    from rarefit.commands.update import update as update
     from rarefit.estimators import AdditiveClassifier as AdditiveClassifier
     from rarefit.estimators import CodeClassifier as CodeClassifier
     from rarefit.estimators import GroupedStratifiedKFold as GroupedStratifiedKFold
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
 # Resolved on first use, so that importing the package loads no numerical library.
 _HOMES = {
     **{name: f"commands.{name}" for name in ("audit", "embed", "evaluate", "load", "predict", "train")},
+    "export": "commands.export",
+    "import_equation": "commands.importing",
+    "update": "commands.update",
     **dict.fromkeys(
         ("AdditiveClassifier", "CodeClassifier", "GroupedStratifiedKFold", "LogisticClassifier"), "estimators"
     ),

@@ -18,10 +18,13 @@ MODEL, VALIDATION, RUNNING = "The model", "Validation", "Running"
 
 # The commands that learn features, that read labels, that read a sheet, and that turn images into vectors.
 _LEARN = "audit train"
-_LABELLED = f"{_LEARN} evaluate"
+_LABELLED = f"{_LEARN} evaluate update"
 _READ = f"{_LABELLED} predict explain"
-_JOIN = "train evaluate predict explain"
+_JOIN = "train evaluate update predict explain"
 _EMBED = f"{_JOIN} embed"
+_MEASURE = "train evaluate update"
+_FILES = f"{_READ} import"
+_WRITE = f"{_FILES} embed demo export"
 
 # Centre and width, in Hounsfield units.
 _CT_WINDOWS = {
@@ -154,7 +157,7 @@ class Options:
     # fmt: off
     labels: Texts = _option(
         COLUMNS, "COL", "The outcome. Repeat it, or give a glob or a range FIRST..LAST.",
-        f"{_LABELLED} explain", ())
+        f"{_LABELLED} explain import", ())
     features: Texts = _option(
         COLUMNS, "COL", "The columns to learn from. Default: all that have no other role; with images, none.",
         _LEARN, ())
@@ -177,19 +180,23 @@ class Options:
     sample_weight: str | None = _option(
         COLUMNS, "COL", "How many people each row stands for, as in a survey. Unlike --weights, it changes "
         "the population that risks and metrics describe.", _LABELLED)
-    scores: str | None = _option(COLUMNS, "PATTERN", "The score columns, such as '{label}_pred'.", "evaluate")
+    scores: Texts = _option(
+        COLUMNS, "PATTERN", "Score columns, such as '{label}_pred'. Repeat it to compare.", "evaluate", ())
+    scale: Texts = _option(
+        COLUMNS, "NAME", "What the scores are: probability, percent or logit. Once, or for each --scores.",
+        "evaluate", (), _one_of("probability", "percent", "logit"))
 
-    sheet: str | None = _option(READING, "NAME", "The worksheet of an Excel file.", _READ)
+    sheet: str | None = _option(READING, "NAME", "The worksheet of an Excel file.", _FILES)
     no_header: bool | None = _option(
         READING, "", "The columns are column_1, column_2, ... Default for a saved model: as in training.",
         _READ, read=_switch)
     encoding: str | None = _option(
-        READING, "NAME", "A text file's encoding, such as cp1250. Default: detected.", _READ, read=_codec)
+        READING, "NAME", "A text file's encoding, such as cp1250. Default: detected.", _FILES, read=_codec)
     delimiter: str | None = _option(
         READING, "CHAR", "The separator of a text file: a character, tab or space. Default: detected.",
-        _READ, read=_separator)
+        _FILES, read=_separator)
     decimal: Literal[".", ","] | None = _option(
-        READING, "MARK", "The decimal mark, '.' or ','. Default: detected.", _READ, read=_one_of(".", ","))
+        READING, "MARK", "The decimal mark, '.' or ','. Default: detected.", _FILES, read=_one_of(".", ","))
     missing_code: Texts = _option(
         READING, "[COL=]VALUE", "A value that means missing. Codes such as 999 are also detected, unless one "
         "value is 'none'.", _READ, ())
@@ -236,11 +243,14 @@ class Options:
         MODEL, "COL=LEVEL", "The level that a category's odds ratios compare with.", "train", (), _assignment)
     threshold: str = _option(
         MODEL, "RULE", "prevalence (default), a number, youden, f1, sensitivity=0.9, specificity=0.9 or "
-        "cost=9.", "train evaluate", "prevalence")
+        "cost=9.", _MEASURE, "prevalence")
     prevalence: Texts = _option(
         MODEL, "P", "The population's prevalence, where cases were oversampled; also LABEL=P. evaluate "
-        "reweights the rows to it, and the others restate the risks.",
-        "train evaluate predict", ())
+        "reweights the rows to it, and the others restate the risks. For sicker patients, see update.",
+        f"{_MEASURE} predict", ())
+    method: str = _option(
+        MODEL, "NAME", "intercept moves all risks up or down; slope (default) also spreads or gathers them.",
+        "update", "slope", _one_of("intercept", "slope"))
     strategy: Any = _option(
         MODEL, "NAME", "Multiclass: auto (default), softmax, ovr, ovo, ordinal, exhaustive, dense, sparse "
         "or a CSV file.", "train", "auto", _as_given, names_file=True)
@@ -248,9 +258,11 @@ class Options:
         MODEL, "NAME", "Multiclass: probability (default), vote, accuracy, minkowski or loss.",
         "train", "probability", _one_of("probability", "vote", "accuracy", "minkowski", "loss"))
 
-    model: Any = _option(
-        VALIDATION, "MODEL", "A run folder or model.json to score the rows with.",
-        "evaluate", read=_as_given, names_file=True)
+    model: tuple[Any, ...] = _option(
+        VALIDATION, "MODEL", "A run folder or model.json to score the rows with. Repeat it to compare.",
+        "evaluate", (), _as_given, names_file=True)
+    added: Texts = _option(
+        VALIDATION, "COL", "A new marker: also validate without it, on the same folds.", "train", ())
     test: tuple[Any, ...] = _option(
         VALIDATION, "SHEET", "A test set. Its patients leave the training set.",
         _LEARN, (), _as_given, names_file=True)
@@ -260,19 +272,19 @@ class Options:
         "train", 5, _count_or_column)
     repeats: int | None = _option(
         VALIDATION, "N", "Repeats of the cross-validation. Default: 10 up to 1,000 rows, and 1 from 1,600.",
-        "train", read=_count)
+        "train update", read=_count)
     compare: bool = _option(
         VALIDATION, "", "Also validate each weighting or strategy.", "train", False, _switch)
     subgroup: Texts = _option(
-        VALIDATION, "COL", "Give metrics for each value of this column.", "train evaluate", ())
+        VALIDATION, "COL", "Give metrics for each value of this column.", _MEASURE, ())
 
     out: str | None = _option(
         RUNNING, "PATH", "Where to write. Without it, a run goes to a new folder under runs/.",
-        f"{_READ} embed demo")
+        _WRITE)
     force: bool = _option(
-        RUNNING, "", "Replace earlier output, and nothing else.", f"{_READ} embed demo", False, _switch)
+        RUNNING, "", "Replace earlier output, and nothing else.", _WRITE, False, _switch)
     seed: int = _option(
-        RUNNING, "N", "Default: 0. The same seed gives the same files.", "train evaluate", 0, _whole)
+        RUNNING, "N", "Default: 0. The same seed gives the same files.", _MEASURE, 0, _whole)
     device: str = _option(RUNNING, "NAME", "auto (default), cpu or cuda.", _EMBED, "auto")
     scheduler: str | None = _option(
         RUNNING, "ADDRESS", "Spread the work over this Dask cluster.", "train embed")

@@ -87,10 +87,12 @@ def test_a_saved_model_predicts_is_evaluated_and_explains(cli, tmp_path):
     rarefit.train("sheet.csv", labels="y", out="run")
     assert "assume a prevalence of 1.00%" in cli("predict run sheet.csv --prevalence 0.01 --out rare.csv").out
     assert cli("predict run/model.json sheet.csv --out risks.csv").status == 0
-    assert cli("evaluate sheet.csv --model run --out judged").status == 0
+    assert "trained run" in cli("evaluate sheet.csv --model run --out judged").err
+    pd.read_csv("sheet.csv").eval("patient_id = patient_id + 100").to_csv("others.csv", index=False)
+    assert cli("evaluate others.csv --model run --out judged").status == 0
     assert cli("explain run sheet.csv --out why").status == 0
     risks = pd.read_csv("risks.csv")
-    assert list(risks) == list(pd.read_csv("run/predictions.csv"))
+    assert [*risks, "y_observed"] == list(pd.read_csv("run/predictions.csv"))
     np.testing.assert_allclose(pd.read_csv("judged/predictions.csv")["y_risk"], risks["y_risk"])
     np.testing.assert_allclose(pd.read_csv("why/contributions.csv")["risk"], risks["y_risk"])
     assert (pd.read_csv("rare.csv")["y_risk"] < risks["y_risk"]).all()

@@ -134,9 +134,10 @@ def test_bad_requests_are_explained(sheet, options, message):
 
 
 def test_a_saved_model_keeps_its_thresholds_and_patients(sheet, trained, tmp_path):
+    sheet["who"] = "other " + sheet["who"]
     run = rarefit.evaluate(sheet, model=trained.save(tmp_path / "model"), out=tmp_path / "r")
     predicted = trained.model.predict(sheet)
-    pd.testing.assert_frame_equal(run.predictions, predicted)
+    pd.testing.assert_frame_equal(run.predictions.drop(columns=["a_observed", "b_observed"]), predicted)
     assert values(run)["a", "auroc"] == pytest.approx(sk.roc_auc_score(sheet["a"], predicted["a_risk"]))
     assert values(run)["b", "threshold"] == values(trained)["b", "threshold"]
     assert run.labels["patients"].tolist() == [300, 300] and "optimistic_threshold" not in checks(run)
@@ -153,7 +154,8 @@ def test_a_model_on_some_of_its_labels_with_a_new_threshold(sheet, trained):
 
 def test_a_prevalence_reweights_the_rows_and_moves_no_risk(sheet, trained):
     run = rarefit.evaluate(sheet, model=trained.model, prevalence=0.01)
-    pd.testing.assert_frame_equal(run.predictions, trained.model.predict(sheet))
+    predicted = trained.model.predict(sheet)
+    pd.testing.assert_frame_equal(run.predictions[predicted.columns], predicted)
     mean_risk = run.predictions["a_risk"].groupby(sheet["a"]).mean() @ [0.99, 0.01]
     assert values(run)["a", "observed_over_expected"] == pytest.approx(0.01 / mean_risk)
 

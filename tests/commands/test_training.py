@@ -9,6 +9,10 @@ from rarefit import RarefitError, load, train
 from rarefit.model.file import model_json
 
 
+def predicted(table):
+    return table.drop(columns=table.filter(like="observed"))
+
+
 @pytest.fixture(scope="module")
 def run(train_clinic):
     return train_clinic()
@@ -32,7 +36,7 @@ def test_the_run_folder_has_the_promised_files_and_columns(folder):
     headers = {path.name: path.read_text().partition("\n")[0] for path in folder.glob("*.csv")}
     assert headers == {
         "metrics.csv": "split,label,metric,value,low,high",
-        "predictions.csv": "visit_id,patient_id,split,fold,died_risk,died_flag",
+        "predictions.csv": "visit_id,patient_id,split,fold,died_risk,died_flag,died_observed",
         "labels.csv": "label,rows,positives,patients,positive_patients,prevalence,w_pos,w_neg",
         "checks.csv": "severity,check,subject,message",
         "effects.csv": "label,term,coefficient,standard_error,odds_ratio,low,high",
@@ -96,7 +100,7 @@ def test_a_folds_labels_change_none_of_its_own_predictions(train_clinic, clinic,
     before, after = (
         train_clinic(labels, data, folds="site", **options).predictions for data in (sheet, changed)
     )
-    pd.testing.assert_frame_equal(before[held], after[held], rtol=1e-4, atol=1e-7)
+    pd.testing.assert_frame_equal(predicted(before[held]), predicted(after[held]), rtol=1e-4, atol=1e-7)
     assert not np.allclose(before.loc[~held, "died_risk"], after.loc[~held, "died_risk"], atol=0.01)
 
 
@@ -104,7 +108,7 @@ def test_a_folds_classes_change_none_of_its_own_predictions(train_clinic, clinic
     held = clinic["site"] == "north"
     changed = clinic.assign(grade=clinic["grade"].mask(held, 0))
     before, after = (train_clinic("grade", data, folds="site").predictions for data in (clinic, changed))
-    pd.testing.assert_frame_equal(before[held], after[held], rtol=1e-4, atol=1e-7)
+    pd.testing.assert_frame_equal(predicted(before[held]), predicted(after[held]), rtol=1e-4, atol=1e-7)
 
 
 def test_test_rows_come_last_and_their_patients_leave_training(train_clinic, clinic):

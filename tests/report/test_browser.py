@@ -1,12 +1,11 @@
 """Reports of real runs, opened in headless Chromium."""
 
-import shutil
 from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import rarefit
 
@@ -16,14 +15,6 @@ CUT_OFF = """() => [...document.querySelectorAll("figure text")].filter(text => 
     return inner.left < outer.left - 1 || inner.right > outer.right + 1
         || inner.top < outer.top - 1 || inner.bottom > outer.bottom + 1;
 }).map(text => text.textContent)"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @contextmanager

@@ -1,14 +1,21 @@
-"""Patients, images and cases that are in the test set too. They leave the training set."""
+"""Patients, images and cases that both train and test a model. They leave one of the two sets."""
+
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from rarefit.notes import Note
-from rarefit.sheets import Sheet, Study
+from rarefit.model import Model
+from rarefit.notes import Note, RarefitError
+from rarefit.options import Options
+from rarefit.sheets import Cases, Sheet, Study, read_sheet
 from rarefit.sheets.patients import are_strangers, traits_of
 from rarefit.sheets.roles import holds_images
 from rarefit.sheets.spelling import Levels, match
 from rarefit.text import counted, quoted
+
+_FEWEST_PAIRS = 10
 
 
 def check_overlap(study: Study, trains: bool = True) -> Study:
@@ -41,6 +48,82 @@ def check_overlap(study: Study, trains: bool = True) -> Study:
         note = Note("warning", f"shared_{noun}s", theirs.source, message, f"{summary}.")
         study = study.exclude(shared[study.used], note)
     return study
+
+
+def find_training_rows(
+    model: Model, study: Study, cases: Cases, risk: np.ndarray
+) -> tuple[np.ndarray, list[Note]]:
+    """Which `cases` trained a saved model, by the ids in its run folder. `risk` is the model's for them."""
+    trained, notes, sheet, source = np.zeros(len(cases), bool), [], cases.sheet, cases.sheet.source
+    if (run := _training_rows(model)) is None:
+        return trained, []
+    columns = {k: column for k, name in enumerate(model.names) if (column := f"{name}_risk") in run}
+    columns = columns or {0: run.names[run.names.index("fold") + 1]}  # An update may rename the outcome.
+    held_out = np.column_stack([run[name].numbers.values for name in columns.values()])
+    risk, inputs = risk[:, list(columns)], replace(sheet, columns={n: sheet[n] for n in model.columns})
+    if (group := study.group_column) and group not in sheet and cases.patient_ids:
+        sheet = sheet.adding(group, study.keys(cases)[group])
+    keys = {"patient": (model.group_column, group), "id": (model.id_column, study.id_column)}
+    for noun, (stored, found) in keys.items():
+        if not (stored and stored in run and (name := stored if stored in sheet else found or "") in sheet):
+            continue
+        ours, theirs = replace(sheet[name], missing_codes=()).categories, run[stored].categories
+        theirs = theirs.renamed([text.removeprefix("'") for text in theirs.names])  # As CSV files defuse it.
+        shared, rows, their_rows = _shared_ids(ours, theirs)
+        noun = "image" if noun == "id" and holds_images(run[stored]) else noun
+        personal = (noun == "id" and run[stored].is_numeric) or traits_of(inputs).notna().any(axis=None)
+        if noun != "image" and _show_strangers(risk[rows], held_out, their_rows, theirs, personal):
+            message = (
+                f"{source} has {len(rows):,} of the ids in {model.name}, but the risks show other people."
+            )
+            notes.append(Note("note", "none_shared", source, message))
+        elif (shared := shared & ~trained).any():
+            summary = f"Left out {counted(shared.sum(), 'row')} of {source} whose {noun} trained {model.name}"
+            message = f"{summary}: {quoted((ours.names[code] for code in np.unique(ours.codes[shared])), 3)}."
+            notes.append(Note("warning", f"shared_{noun}s", source, message, f"{summary}."))
+            trained |= shared
+    if trained.any() and trained[cases.labelled].all():
+        raise RarefitError(
+            f"Every row of {source} has an id, patient or image that trained {model.name}, whose own report "
+            "has cross-validated results. Give new patients. If these are other people under the same ids, "
+            "copy model.json out of the run folder, and give the copy."
+        )
+    if not notes and held_out.shape == risk.shape and _correlation(risk, held_out) > 0.8:
+        message = f"{source} looks like the sheet that trained {model.name}. If so, the results are too good."
+        notes.append(Note("warning", "shared_rows", source, message))
+    return trained, notes
+
+
+def _training_rows(model: Model) -> Sheet | None:
+    path = model.file and model.file.name == "model.json" and model.file.with_name("predictions.csv")
+    if not (isinstance(path, Path) and path.is_file()):
+        return None
+    run = read_sheet(path, Options(no_header=False, encoding="utf-8", delimiter=",", decimal="."))
+    trains = run["split"].strings() == "cv" if "split" in run and "fold" in run else np.zeros(0, bool)
+    return run.take(trains) if trains.any() else None
+
+
+def _show_strangers(
+    risk: np.ndarray, held_out: np.ndarray, rows: np.ndarray, ids: Levels, personal: bool
+) -> bool:
+    """Whether those with `risk` only share numbers with the training `rows`, as cohorts that count from 1 do.
+
+    A run folder holds no age or sex, so the risk stands in for them. It must be `personal`, that is alike in
+    the rows of one id; where patients repeated in training, their own rows show whether it is.
+    """
+    numbers = pd.Series(ids.names, dtype="str").str.extract(r"(\d+)(?:\.0)?\D*$")[0].astype(float)
+    if len(rows) < _FEWEST_PAIRS or not numbers.quantile(0.9) - numbers.quantile(0.1) < 10 * len(numbers):
+        return False
+    order = np.argsort(ids.codes, kind="stable")[ids.n_missing :]
+    if len(same := np.flatnonzero(np.diff(ids.codes[order]) == 0)) >= _FEWEST_PAIRS:
+        personal = _correlation(held_out[order[same]], held_out[order[same + 1]]) > 0.4
+    return personal and _correlation(risk, held_out[rows]) < np.clip(3 / len(rows) ** 0.5, 0.2, 0.6)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Spearman's, averaged over the labels; NaN for constant risks."""
+    return pd.DataFrame(first).rank().corrwith(pd.DataFrame(second).rank()).mean()
 
 
 def _shared_ids(ours: Levels, theirs: Levels) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

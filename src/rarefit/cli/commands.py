@@ -25,6 +25,7 @@ Explained = Annotated[
     list[str], typer.Argument(metavar="SHEET | IMAGE...", help="One sheet, or images and folders of images.")
 ]
 Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="A folder of images, searched to any depth.")]
+Terms = Annotated[str, typer.Argument(metavar="TABLE", help="Each term, and its coefficient or odds_ratio.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run folder, or its model.json.")]
 
 
@@ -104,8 +105,28 @@ def predict(model: Model, data: SheetOrFolder, out: str, **options: Any) -> None
 
 @_command
 def evaluate(data: Sheet, **options: Any) -> None:
-    """Measure a saved model, or anyone's scores, against known labels."""
+    """Measure or compare saved models, or anyone's scores, against known labels."""
     _run_into_folder("evaluate", rarefit.evaluate, data, **options)
+
+
+@_command
+def import_(table: Terms, **options: Any) -> None:
+    """Turn a published equation into a model."""
+    _run_into_folder("import", rarefit.import_equation, table, **options)
+
+
+@_command
+def update(model: Model, data: Sheet, **options: Any) -> None:
+    """Recalibrate a model on a new site's rows, and measure it before and after."""
+    _run_into_folder("update", rarefit.update, model, data, **options)
+
+
+@_command
+def export(model: Model, out: str, **options: Any) -> None:
+    """Write a table model as an offline risk calculator (--out FILE.html) or as SQL (--out FILE.sql)."""
+    from rarefit.cli.terminal import say
+
+    say(f"Wrote {rarefit.export(model, out, **options)}")
 
 
 @_command
@@ -138,7 +159,7 @@ def _run_into_folder(name: str, command: Callable[..., "Run"], *arguments: Any, 
     check_folder(out, force)
     with watching() as watch:
         run = command(*arguments, **options, **watch)
-        watch["progress"]("Writing the report", 0, 1)
+        watch["progress"]("Writing the report" if run.tables else "Writing the model", 0, 1)
         run.save(out, force)
     # The lines on how the sheet was read have named the columns left out.
     show_findings([note for note in run.notes if note.check not in LEFT_OUT], "note")

@@ -12,11 +12,12 @@ from rarefit.cli.text import printable
 from rarefit.commands.run import Run
 from rarefit.metrics.measure import Measured
 from rarefit.metrics.names import METRICS
+from rarefit.report.comparisons import verdicts
 from rarefit.text import quoted
 
 _TITLES = {"cv": "Cross-validated results (95% intervals)", "test": "Test results (95% intervals)"}
 _HEADLINE = ("auroc", "average_precision", "observed_over_expected", "sensitivity", "ppv")
-_COMPARED = ("learners", "error", "auroc", "log_loss", "seconds")
+_COMPARED = ("learners", "error", "auroc", "log_loss", "observed_over_expected", "seconds")
 _MANY_EFFECTS = 40
 
 
@@ -34,7 +35,7 @@ def show_results(run: Run) -> None:
             observed, predicted = _interval(metrics, "observed_risk"), _number(metrics["value"]["mean_risk"])
             say(f"Risk by the horizon: observed (Kaplan-Meier) {observed}, predicted {predicted}")
         if len(measured.comparison):
-            _show_comparison(measured.comparison)
+            _show_comparison(measured)
         if len(measured.subgroups):
             _show_subgroups(measured.subgroups)
     for measured in list(run.measured.values())[:1]:
@@ -93,15 +94,19 @@ def _show_accuracy(table: pd.DataFrame) -> None:
     say(", ".join(f"{METRICS[name].name} {_interval(metrics, name)}" for name in names).capitalize())
 
 
-def _show_comparison(comparison: pd.DataFrame) -> None:
-    overall = _overall(comparison)
+def _show_comparison(measured: Measured) -> None:
+    overall = _overall(measured.comparison).dropna(subset="value")
     shown = [name for name in _COMPARED if name in set(overall["metric"])]
     rows = (
         [variant, *(_number(_by_metric(table)["value"].get(name, math.nan), ".4g") for name in shown)]
         for variant, table in overall.groupby("variant", sort=False)
-        if " minus " not in variant
+        if variant in measured.overlays
     )
-    _show("On the same folds", ["Variant", *_headings(shown)], rows)
+    _show(
+        f"On the same {'folds' if measured.split == 'cv' else 'rows'}", ["Variant", *_headings(shown)], rows
+    )
+    for sentence in verdicts(measured):
+        say(sentence)
 
 
 def _show_subgroups(subgroups: pd.DataFrame) -> None:

@@ -1,6 +1,6 @@
-"""`evaluate`: a saved model, or anyone's scores, against known labels."""
+"""`evaluate`: saved models, or anyone's scores, against known labels and against each other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -9,25 +9,71 @@ import numpy as np
 import pandas as pd
 
 from rarefit.checks import check_overlap, count_labels
-from rarefit.commands.predict import read_inputs, read_new_sheet
+from rarefit.checks.overlap import find_training_rows
+from rarefit.commands.predict import Inputs, read_inputs, read_new_sheet
 from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.run import Run, start
 from rarefit.commands.study_design import check_follow_up, design_columns, design_notes, rows_of
+from rarefit.losses import log_softmax, sigmoid
 from rarefit.metrics.scoring import are_probabilities
 from rarefit.metrics.thresholds import ThresholdRule, flags
 from rarefit.model import Labels, Model
 from rarefit.model.file import read_model
 from rarefit.model.population import parse_prevalence
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
-from rarefit.options import Options, file_name
+from rarefit.options import Options
 from rarefit.report.facts import Facts
 from rarefit.report.pages import evaluation_report
 from rarefit.rows import Predictions, Rows
 from rarefit.sheets import Cases, LabelScheme, Sheet, Source, Study, read_sheet, read_study
 from rarefit.sheets.cells import Column
+from rarefit.sheets.spelling import match
 from rarefit.text import counted, listed, percent, quoted
+from rarefit.validation.nested import Variant
 
 _PLACEHOLDER = "{label}"
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A model's or a pattern's `risk` for each case, or NaN. `assumed` is the prevalence behind the risks."""
+
+    name: str
+    risk: np.ndarray
+    assumed: np.ndarray
+    notes: Sequence[Note]
+    thresholds: np.ndarray | None = None
+    rule: str = "prevalence"
+    classes: np.ndarray | None = None
+    inputs: Inputs | None = None
+
+    def predictions(self, usable: np.ndarray) -> Predictions:
+        risk = self.risk[usable]
+        if self.classes is None:
+            return Predictions(risk, flags(risk, np.asarray(self.thresholds)))
+        return Predictions(risk, self.classes[usable])
+
+    def flagged_by(self, text: str, rows: Rows, population: np.ndarray) -> Self:
+        """With thresholds that a rule sets on these rows. `population` holds the prevalence to meet it at."""
+        rule = ThresholdRule.parse(text, any_scale=not are_probabilities(self.risk).all())
+        thresholds = np.array([self._threshold(rule, rows, j, share) for j, share in enumerate(population)])
+        message = (
+            f"The threshold ({rule}) was chosen on the rows it is scored on, so sensitivity, specificity, "
+            "predictive values and F1 are optimistic. Give a number chosen on other patients for a fair test."
+        )
+        notes = [Note("warning", "optimistic_threshold", "--threshold", message)] if rule.searches else []
+        return replace(self, notes=[*self.notes, *notes], thresholds=thresholds, rule=str(rule))
+
+    def _threshold(self, rule: ThresholdRule, rows: Rows, j: int, population: float) -> float:
+        y, score = rows.targets[:, j], self.risk[:, j]
+        if not np.fmax.reduce(score) > np.fmin.reduce(score):  # A constant score tells no row from another.
+            return np.nan
+        if rule.name != "prevalence":
+            stated = population if rule.searches and population > 0 else None
+            return rule.choose(y, score, stated, rows.weights)
+        if not are_probabilities(score):
+            return np.nan
+        return rule.choose(y, score, None, rows.weights) if np.isnan(self.assumed[j]) else self.assumed[j]
 
 
 def evaluate(
@@ -35,158 +81,149 @@ def evaluate(
 ) -> Run:
     """Measure the `scores` in a sheet or DataFrame, or those of a saved `model`, against its labels.
 
-    `scores` names the columns, as in "{label}_pred". Every option of `rarefit evaluate` is a keyword:
+    `scores` names the columns, as in "{label}_pred". Several models or scores are each compared with the
+    first, in `run.comparison`. Every option of `rarefit evaluate` is a keyword:
     `group="patient"`, `threshold="youden"`, `subgroup=["sex"]`. With `split`, only test rows are measured.
     `prevalence` and `sample_weight` reweight the rows, and move no score or risk.
     Nothing is written unless `out` is given; `Run.save` writes later.
     """
     options = start("evaluate", labels=labels, **keywords)
-    if (options.scores is None) == (options.model is None):
-        raise RarefitError(
-            "Say what to evaluate: either --scores '{label}_pred' or --model RUN, and not both."
-        )
-    if options.scores is not None:
-        scored, scored_by = _from_columns(data, options.scores, options), f"the scores in {options.scores}"
-    else:
-        scored = _from_model(data, read_model(options.model), options, progress)
-        scored_by = (
-            "a rarefit model"
-            if isinstance(options.model, Model)
-            else f"the model in {file_name(options.model)}"
-        )
-    study, usable, options = scored.study, scored.usable, scored.options
+    if not (options.scores or options.model):
+        raise RarefitError("Say what to evaluate: either --scores '{label}_pred' or --model RUN, or several.")
+    if len(options.scale) not in (0, min(1, len(options.scores)), len(options.scores)):
+        raise RarefitError("--scale describes --scores. Give it once, or once for each of them.")
+    models = [read_model(model) for model in options.model]
+    study, options = read_outcomes(data, models, options)
     for line in study.describe():
         say(line)
+    population = parse_prevalence(options.prevalence, study.scheme.names, study.scheme.task)
+    rivals = _rivals(study, models, options, population, progress)
+    first, usable = rivals[0], scored_rows(study, rivals[0])
+    study = replace(study, id_column=(first.inputs and first.inputs.id_column) or study.id_column)
+    variants = {one.name: Variant(one.predictions(usable)) for one in rivals if len(rivals) > 1}
+    split = Split(evaluated(study), usable, first.predictions(usable), None, variants)
     progress("Measuring", 0, 1)
-    split, cases = Split(scored.cases, usable, scored.predictions.take(usable)), scored.cases.take(usable)
     measured, tables = measure_splits(
-        study, [split], options, thresholds=scored.thresholds, population=scored.population
+        study, [split], options, thresholds=first.thresholds, population=population
     )
     progress("Measuring", 1, 1)
-    notes = [*study.notes, *measured["test"].notes]
+    notes = [*study.notes, *(note for one in rivals for note in one.notes), *measured["test"].notes]
+    cases = split.cases.take(usable)
     counts = count_labels(cases, study.scheme, rows_of(cases, options))
-    results = {"measured": measured, "threshold_rule": scored.rule}
-    facts = Facts.of("evaluate", options, study, cases, counts, notes, scored.population, **results)
-    draw = partial(evaluation_report, facts, scored_by)
+    results = {"measured": measured, "threshold_rule": first.rule}
+    facts = Facts.of("evaluate", options, study, cases, counts, notes, population, **results)
+    draw = partial(evaluation_report, facts, models[0].title if models else f"the scores in {first.name}")
     return Run(tables | {"labels": counts}, notes, draw, measured=measured).saved_as_asked(options)
 
 
-@dataclass(frozen=True)
-class Scored:
-    """`population` holds the prevalence to measure a label at, and `rule` says how `thresholds` were set."""
-
-    study: Study
-    options: Options
-    predictions: Predictions
-    population: np.ndarray
-    thresholds: np.ndarray | None = None
-    rule: str = "prevalence"
-
-    def __post_init__(self) -> None:
-        if not (self.usable & self.cases.labelled).any():
-            raise RarefitError(f"No row of {self.cases.sheet.source} has both a known label and a score.")
-
-    @property
-    def cases(self) -> Cases:
-        return _evaluated(self.study)
-
-    @property
-    def usable(self) -> np.ndarray:
-        """The rows that have a score."""
-        return ~np.isnan(self.predictions.risk).all(axis=1)
-
-    def flagged_by(self, rule: ThresholdRule, assumed: np.ndarray) -> Self:
-        """With thresholds set on these rows. `assumed` holds the prevalence behind each risk, or NaN."""
-        risk = self.predictions.risk
-        rows = rows_of(self.cases, self.options).uncensored()
-        thresholds = np.array([self._threshold(rule, rows, j, assumed) for j in range(risk.shape[1])])
-        message = (
-            f"The threshold ({rule}) was chosen on the rows it is scored on, so sensitivity, specificity, "
-            "predictive values and F1 are optimistic. Give a number chosen on other patients for a fair test."
-        )
-        notes = (
-            [Note("warning", "optimistic_threshold", self.cases.sheet.source, message)]
-            if rule.searches
-            else []
-        )
-        study, predictions = self.study.noting(notes), Predictions(risk, flags(risk, thresholds))
-        return replace(self, study=study, predictions=predictions, thresholds=thresholds, rule=str(rule))
-
-    def _threshold(self, rule: ThresholdRule, rows: Rows, j: int, assumed: np.ndarray) -> float:
-        y, score = rows.targets[:, j], self.predictions.risk[:, j]
-        if not np.fmax.reduce(score) > np.fmin.reduce(score):  # A constant score tells no row from another.
-            return np.nan
-        if rule.name != "prevalence":
-            population = self.population[j] if rule.searches and self.population[j] > 0 else None
-            return rule.choose(y, score, population, rows.weights)
-        if not are_probabilities(score):
-            return np.nan
-        return rule.choose(y, score, None, rows.weights) if np.isnan(assumed[j]) else assumed[j]
-
-
-def _from_columns(data: Source, pattern: str, options: Options) -> Scored:
-    if options.images or options.embeddings:
-        raise RarefitError("--scores reads the scores from the sheet. Leave out --images and --embeddings.")
-    if not options.labels:
+def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tuple[Study, Options]:
+    """Labels, patients and follow-up are read as the first model's were in training, if there is one."""
+    if (options.images or options.embeddings) and not any(model.embedding for model in models):
+        raise RarefitError("Nothing here reads images. Leave out --images and --embeddings.")
+    if not (models or options.labels):
         raise RarefitError("Say which columns hold the true labels, with --labels.")
-    sheet = read_sheet(data, options)
-    candidates = {name: pattern.replace(_PLACEHOLDER, name) for name in sheet}
-    reserved = [column for name, column in candidates.items() if column != name and column in sheet]
-    reserved += design_columns(sheet, options)
-    study = check_overlap(read_study(sheet, options, reserved=reserved, default_features=False), trains=False)
-    study = check_follow_up(study, options, stops=True, known=reserved)
-    study = study.noting(design_notes(_evaluated(study), study.scheme, options))
-    if study.scheme.task == "multiclass":
-        study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, pattern))
-    columns = _score_columns(_evaluated(study).sheet, pattern, study.scheme)
-    scores = np.column_stack([_read_scores(column) for column in columns])
-    study = study.noting([note for column in columns for note in _score_notes(column)])
-    population = parse_prevalence(options.prevalence, study.scheme.names, study.scheme.task)
-    if study.scheme.task == "multiclass":
-        options.refuse("threshold", "applies to one finding. Choose a class with --positive")
-        scores[incomplete := np.isnan(scores).any(axis=1)] = np.nan
-        return Scored(
-            study, options, Predictions(scores, np.where(incomplete, -1, scores.argmax(axis=1))), population
-        )
-    rule = ThresholdRule.parse(options.threshold, any_scale=not are_probabilities(scores).all())
-    return Scored(study, options, Predictions(scores, scores), population).flagged_by(rule, population)
-
-
-def _from_model(data: Source, model: Model, options: Options, progress: Progress) -> Scored:
-    """Labels and patients are read as in training. The model's thresholds stand unless a rule is given."""
-    sheet = read_new_sheet(model, data, options)
-    options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), model, sheet)
-    options.refuse("class_order", "cannot change the classes of a saved model")
-    reserved = [*design_columns(sheet, options), *(name for name in model.columns if name in sheet)]
-    study = read_study(sheet, options, (), reserved, False, model.labels)
-    if not (study.grouping or options.group) and (model.group_column or "") in sheet:
+    model, notes = models[0] if models else None, list[Note]()
+    sheet = read_new_sheet(model, data, options) if model else read_sheet(data, options)
+    if model:
+        options.refuse("class_order", "cannot change the classes of a saved model")
+        options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), model, sheet)
+        options = options if model.labels or options.labels else options.but(labels=tuple(model.names))
+    scores = {one.replace(_PLACEHOLDER, name) for one in {*options.scores} - {_PLACEHOLDER} for name in sheet}
+    read = [name for name in (*scores, *(name for one in models for name in one.columns)) if name in sheet]
+    reserved, scheme = [*design_columns(sheet, options), *read], model.labels if model else None
+    study = read_study(sheet, options, (), reserved, False, scheme)
+    if model and not (study.grouping or options.group) and (model.group_column or "") in sheet:
         # A small sheet may not show by itself that this column is an id.
-        study = read_study(sheet, options.but(group=model.group_column), (), reserved, False, model.labels)
+        study = read_study(sheet, options.but(group=model.group_column), (), reserved, False, scheme)
     study = check_overlap(study, trains=False)
-    ignored = [name for name in model.options.get("ignore", ()) if name in sheet]
-    study = check_follow_up(study, options, model.horizon is not None, [*reserved, *ignored])
-    study = study.noting([*notes, *design_notes(_evaluated(study), study.scheme, options)])
-    population = parse_prevalence(options.prevalence, model.names, model.task)
-    inputs = read_inputs(model, _evaluated(study).sheet, options, progress)
-    study = replace(
-        study.noting([*inputs.notes, _assumed_prevalence(model, options)]),
-        id_column=inputs.id_column or study.id_column,
-    )
-    predictions, outcome = model.score(inputs.features).spread(inputs.usable), model.outcome
-    if not isinstance(outcome, Labels):
-        options.refuse("threshold", "applies to one finding, and this model has classes")
-        return Scored(study, options, predictions, population)
-    kept = [model.names.index(name) for name in study.scheme.names]
-    predictions = Predictions(predictions.risk[:, kept], predictions.decision[:, kept])
-    rule = str(model.options.get("threshold", "prevalence"))
-    scored = Scored(study, options, predictions, population[kept], outcome.threshold[kept], rule)
-    if "threshold" not in options.given:
-        return scored
-    return scored.flagged_by(ThresholdRule.parse(options.threshold), outcome.prevalence[kept])
+    ignored = [name for one in models for name in one.options.get("ignore", ()) if name in sheet]
+    stops = not (model and model.labels) or model.horizon is not None
+    study = check_follow_up(study, options, stops, [*reserved, *ignored])
+    if not model and study.scheme.task == "multiclass":
+        study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, options.scores[0]))
+    return study.noting([*notes, *design_notes(evaluated(study), study.scheme, options)]), options
 
 
-def _evaluated(study: Study) -> Cases:
+def evaluated(study: Study) -> Cases:
     return study.cases if study.test is None else study.test
+
+
+def scored_rows(study: Study, scored: Scored) -> np.ndarray:
+    usable, cases = ~np.isnan(scored.risk).all(axis=1), evaluated(study)
+    if not (usable & cases.labelled).any():
+        raise RarefitError(f"No row of {cases.sheet.source} has both a known label and a score.")
+    return usable
+
+
+def _rivals(
+    study: Study, models: Sequence[Model], options: Options, population: np.ndarray, progress: Progress
+) -> list[Scored]:
+    """All on the rows that all can score. A model's thresholds stand unless a rule is given."""
+    rivals = [score_model(model, study, options, progress) for model in models]
+    scales = options.scale or ("",)
+    for k, pattern in enumerate(options.scores):
+        rivals.append(_from_columns(study, pattern, scales[k % len(scales)], population))
+    unscored, names = np.any([np.isnan(one.risk) for one in rivals], axis=0), [one.name for one in rivals]
+    rows = rows_of(evaluated(study), options).uncensored()
+    for k, one in enumerate(rivals):
+        name = f"{one.name} ({k + 1})" if one.name in names[:k] else one.name
+        rivals[k] = one = replace(one, name=name, risk=np.where(unscored, np.nan, one.risk))
+        if one.classes is not None:
+            options.refuse("threshold", "applies to one finding. Choose a class with --positive")
+        elif one.thresholds is None or "threshold" in options.given:
+            rivals[k] = one.flagged_by(options.threshold, rows, population)
+    return rivals
+
+
+def _from_columns(study: Study, pattern: str, scale: str, population: np.ndarray) -> Scored:
+    columns = _score_columns(evaluated(study).sheet, pattern, study.scheme)
+    scores = np.column_stack([_read_scores(column, scale) for column in columns])
+    if of_classes := study.scheme.task == "multiclass":
+        scores[np.isnan(scores).any(axis=1)] = np.nan
+    if scale == "logit":
+        scores = np.exp(log_softmax(scores)) if of_classes else sigmoid(scores)
+    notes = [note for column in columns for note in _score_notes(column)]
+    name = pattern if columns[1:] else columns[0].name
+    return Scored(name, scores, population, notes, classes=scores.argmax(axis=1) if of_classes else None)
+
+
+def score_model(model: Model, study: Study, options: Options, progress: Progress) -> Scored:
+    """Rows that trained the model get no risk."""
+    cases, outcome, kept = evaluated(study), model.outcome, positions_in(model, study, options)
+    own = options if model.embedding else options.but(images=None, embeddings=None)
+    inputs = read_inputs(model, cases.sheet, own, progress)
+    predictions = model.score(inputs.features).spread(inputs.usable)
+    keyed = replace(study, id_column=inputs.id_column or study.id_column)
+    trained, notes = find_training_rows(model, keyed, cases, predictions.risk)
+    risk = np.where(trained[:, None], np.nan, predictions.risk[:, kept])
+    notes = [*inputs.notes, *notes, _assumed_prevalence(model, options)]
+    scored = Scored(model.name, risk, outcome.prevalence[kept], notes, inputs=inputs)
+    if isinstance(outcome, Labels):
+        rule = str(model.options.get("threshold", scored.rule))
+        return replace(scored, thresholds=outcome.threshold[kept], rule=rule)
+    return replace(scored, classes=np.argsort(kept)[predictions.decision])
+
+
+def positions_in(model: Model, study: Study, options: Options) -> list[int]:
+    """Where the model has each of the study's labels or classes. It must predict the same thing."""
+    scheme, kept = study.scheme, match(study.scheme.names, model.names)
+    renamed = "labels" in options.given or model.names[0] not in study.cases.sheet
+    if kept == [-1] and model.task == "binary" and renamed:
+        kept = [0]  # Another site may call the one outcome by another name.
+    has_classes = "multiclass" in (scheme.task, model.task)
+    if -1 in kept or (has_classes and (scheme.task, len(kept)) != (model.task, len(model.names))):
+        raise RarefitError(
+            f"{model.name} predicts {quoted(model.names)}, and cannot be measured on {quoted(scheme.names)}. "
+            "Choose the outcome with --labels, and a class with --positive."
+        )
+    own = model.labels.answers if model.labels and not options.positive else ()
+    if own and any(
+        {*own[k].positive} & {*one.negative} for one, k in zip(scheme.answers, kept, strict=False)
+    ):
+        raise RarefitError(f"{model.name} and the first model take opposite values for positive.")
+    if options.horizon and model.horizon not in (None, options.horizon) and "horizon" not in options.given:
+        raise RarefitError(f"{model.name} and the first model have different horizons. Give --horizon.")
+    return kept
 
 
 def _score_columns(sheet: Sheet, pattern: str, scheme: LabelScheme) -> list[Column]:
@@ -223,13 +260,19 @@ def _with_absent_classes(scheme: LabelScheme, sheet: Sheet, pattern: str) -> Lab
     return scheme.but(names=(*scheme.names, *absent), values=(*scheme.values, *absent))
 
 
-def _read_scores(column: Column) -> np.ndarray:
+def _read_scores(column: Column, scale: str = "") -> np.ndarray:
     numbers = column.numbers
     if word := next(iter(numbers.words), None):
         raise RarefitError(
             f"{column.place(word)}: the score {word!r} is not a finite number. Correct or empty the cell."
         )
-    return numbers.values / 100 if numbers.unit == "%" else numbers.values
+    scores = numbers.values / 100 if numbers.unit == "%" or scale == "percent" else numbers.values
+    if scale in ("probability", "percent") and not are_probabilities(scores):
+        low, high = numbers.distinct[0][[0, -1]]
+        raise RarefitError(
+            f"{column.where} runs from {low:g} to {high:g}, so it is no {scale}. Check --scale."
+        )
+    return scores
 
 
 def _score_notes(column: Column) -> Iterator[Note]:
@@ -251,13 +294,15 @@ def _score_notes(column: Column) -> Iterator[Note]:
 def _assumed_prevalence(model: Model, options: Options) -> Note:
     shares = zip(model.names, model.outcome.prevalence, strict=True)
     message = f"The risks assume a prevalence of {listed(f'{percent(p)} for {name}' for name, p in shares)}."
+    if np.isnan(model.outcome.prevalence).any():
+        message = "An imported equation states no prevalence or threshold. For flags, give --threshold."
     if model.options.get("prevalence") and not options.prevalence:
         message += " These rows count as that population. If their cases were oversampled, give --prevalence."
     if (column := model.options.get("sample_weight")) and not options.sample_weight:
         message += (
             f" It was trained with the weights in {column!r}. If these rows have any, give --sample-weight."
         )
-    return Note("note", "prevalence", "model", message)
+    return Note("note", "prevalence", model.name, message)
 
 
 def _with_models_horizon(options: Options, model: Model, sheet: Sheet) -> tuple[Options, list[Note]]:

@@ -73,7 +73,7 @@ def _explain_rows(model: Model, data: Source, chosen: list[int], options: Option
     columns |= {f"{name}_contribution": values for name, values in zip(names, parts, strict=True)}
     table = pd.DataFrame(columns, copy=False)
     first = table.head(CHARTED_CASES * len(chosen))
-    draw = partial(_draw, first, cases, names, len(chosen), model.task == "multiclass")
+    draw = partial(_draw, first, cases, names, len(chosen), model)
     return Run({"contributions": table}, [*rows.notes, *inputs.notes], draw)
 
 
@@ -128,11 +128,12 @@ def _case_names(cases: Sheet, id_column: str | None, usable: np.ndarray) -> tupl
 
 
 def _draw(
-    table: pd.DataFrame, cases: Sheet, columns: list[str], n_labels: int, of_classes: bool
+    table: pd.DataFrame, cases: Sheet, columns: list[str], n_labels: int, model: Model
 ) -> dict[str, str]:
     """Charts for the first rows of the table: of each case, the likeliest classes or most raised labels."""
     from rarefit.report.pages import contribution_figures  # Drawing is slow to import.
 
+    of_classes = model.task == "multiclass"
     first = cases.take(np.arange(len(table) // n_labels))
     cells = np.array([_cells(first, column) for column in columns])
     names = table.columns[0] + " " + table.iloc[::n_labels, 0].astype(str)
@@ -151,7 +152,7 @@ def _draw(
         )
         for index, row in table[place <= CHARTED_LABELS].iterrows()
     ]
-    return contribution_figures(pd.concat(charts, ignore_index=True), of_classes)
+    return contribution_figures(pd.concat(charts, ignore_index=True), of_classes, model.average is not None)
 
 
 def _cells(cases: Sheet, column: str) -> list[str]:

@@ -15,7 +15,7 @@ from rarefit.features import Category, Features, Number
 from rarefit.features.columns import MISSING_LEVEL
 from rarefit.model import Labels, Model
 from rarefit.model.file import model_file, read_model
-from rarefit.model.population import restated
+from rarefit.model.population import contradictions, restated
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.options import Options
 from rarefit.sheets import Sheet, Source, read_sheet
@@ -61,15 +61,13 @@ def predict(
     if options.out is not None:
         with new_file(options.out, options.force) as path:
             write_csv(table, path)
-    for k, (name, share) in enumerate(zip(model.names, model.outcome.prevalence, strict=True)):
-        line = f"{name}: risks assume a prevalence of {share:.2%}"
-        if model.horizon is not None:
-            line += f" by {model.time_column or 'time'} = {model.horizon:g}"
+    for k, line in enumerate(model.assumptions):
         if isinstance(model.outcome, Labels):
             threshold = model.outcome.threshold[k]
             line += "; no flags" if np.isnan(threshold) else f"; flagged from {threshold:.3g}"
         say(line)
-    return table, [*sheet.notes, *inputs.notes, *_blank_notes(model, inputs, sheet)]
+    doubts = contradictions(model, options.prevalence, predictions.risk)
+    return table, [*sheet.notes, *inputs.notes, *_blank_notes(model, inputs, sheet), *doubts]
 
 
 def _blank_notes(model: Model, inputs: Inputs, sheet: Sheet) -> Iterator[Note]:
@@ -104,7 +102,7 @@ def read_new_sheet(model: Model, data: Source, options: Options) -> Sheet:
 def read_inputs(model: Model, sheet: Sheet, options: Options, progress: Progress = silent) -> Inputs:
     """Read the model's columns, and join the rows to their vectors by id."""
     if model.embedding is None and (options.images or options.embeddings):
-        raise RarefitError("The model was trained on columns alone. Leave out --images and --embeddings.")
+        raise RarefitError("The model reads columns alone. Leave out --images and --embeddings.")
     source = images.open_source(options, model.embedding)
     id = options.id or (model.id_column if model.id_column and model.id_column in sheet else None)
     if source is None:

@@ -1,7 +1,7 @@
 """From predictions to a run's tables: the one path that `train` and `evaluate` share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,10 @@ class Split:
     def name(self) -> str:
         return "cv" if self.cv else "test"
 
+    def against(self, without: Predictions) -> "Split":
+        """Compared with the model that lacks the columns of `--added`."""
+        return replace(self, variants={"without": Variant(without), "with": Variant(self.predictions)})
+
 
 def measure_splits(
     study: Study, splits: Sequence[Split], options: Options, **of_the_model: Any
@@ -51,6 +55,7 @@ def measure_splits(
             costs={
                 name: {"learners": one.learners, "seconds": one.seconds}
                 for name, one in split.variants.items()
+                if one.seconds
             },
             seed=options.seed,
             **of_the_model,
@@ -58,7 +63,8 @@ def measure_splits(
         fold = place(split.cv.repeats[0], split.scored, -1) if split.cv else None
         names, values = study.scheme.names, study.scheme.values
         once = split.predictions.take(slice(len(cases)))
-        rows.append(prediction_table(names, values, study.keys(split.cases), split.scored, once, fold))
+        known = rows_of(split.cases, options.but(sample_weight=None)).targets
+        rows.append(prediction_table(names, values, study.keys(split.cases), split.scored, once, fold, known))
     tables = {}
     for name in ("metrics", "comparison", "subgroups"):
         if parts := [table for each in measured.values() if len(table := getattr(each, name))]:
@@ -73,19 +79,25 @@ def prediction_table(
     scored: np.ndarray,
     predictions: Predictions,
     fold: np.ndarray | None = None,
+    observed: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """predictions.csv. `values` are the classes in their own type, and `keys` the id and group columns."""
     risk, decision = vars(predictions.spread(scored)).values()
     split = pd.array(["excluded", "test" if fold is None else "cv"], dtype=str).take(scored.astype(np.intp))
     fold = np.full(len(scored), -1) if fold is None else fold
     columns = {"split": split, "fold": pd.arrays.IntegerArray(fold.astype(np.int64), fold < 0)}
+    decided = {"flag" if decision.ndim == 2 else "predicted": decision}
+    decided |= {} if observed is None else {"observed": observed}
     for k, name in enumerate(names):
         columns[f"{name}_risk"] = risk[:, k]
         if decision.ndim == 2:
-            flag = decision[:, k]
-            columns[f"{name}_flag"] = pd.arrays.IntegerArray((flag == 1).astype(np.int8), np.isnan(flag))
+            for kind, marks in decided.items():
+                mark = marks[:, k]
+                columns[f"{name}_{kind}"] = pd.arrays.IntegerArray(
+                    (mark == 1).astype(np.int8), np.isnan(mark)
+                )
     if decision.ndim == 1:
-        columns["predicted"] = _class_values(values or names, decision)
+        columns |= {kind: _class_values(values or names, index) for kind, index in decided.items()}
     named = {f"{name}_in_sheet" if name in columns else name: cells.array for name, cells in keys.items()}
     return pd.DataFrame(named | columns, index=pd.RangeIndex(len(scored)), copy=False)
 
@@ -93,5 +105,5 @@ def prediction_table(
 def _class_values(values: Sequence[Any], index: np.ndarray) -> pd.Series:
     """Classes keep their type. Whole numbers would turn to decimals beside a NaN, so they get pd.NA."""
     classes = pd.Series(list(values))
-    classes = classes if (index >= 0).all() else classes.convert_dtypes()
+    classes = classes if ((index >= 0) & (index < len(values))).all() else classes.convert_dtypes()
     return classes.reindex(index).reset_index(drop=True)

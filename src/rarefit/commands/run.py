@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """The result of `train`, `evaluate`, `audit` or `explain`.
+    """The result of a command that can write a folder, such as `train`.
 
     Each table is saved as the CSV file of its name, and is also an attribute: `run.metrics`,
     `run.predictions`, `run.labels`, `run.checks`, `run.effects`, `run.comparison`, `run.subgroups`.

@@ -16,7 +16,8 @@ from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.run import Run, start
 from rarefit.commands.study_design import rows_of
 from rarefit.explain.effects import EFFECT_COLUMNS
-from rarefit.explain.explanation import explain_model
+from rarefit.explain.explanation import MOST_INFERRED, explain_model
+from rarefit.explain.inference import added_notes
 from rarefit.features import EMBEDDING, Embedding, Features
 from rarefit.features.learning import learn_columns
 from rarefit.images.workers import connect
@@ -45,7 +46,10 @@ def train(
     `test=other_frame`. Nothing is written unless `out` is given; `Run.save` writes later.
     """
     options = start("train", labels=labels, **keywords)
+    if options.added and (options.features or options.images or options.embeddings):
+        options = options.but(features=(*options.features, *options.added))
     study, source = read(data, options)
+    study, options = _with_added_columns(study, options)
     search = Search.of(options, study.scheme, study.training.sheet, study.features)
     _check_early(study, options)
     for line in study.describe():
@@ -53,7 +57,12 @@ def train(
     dataset = join(study, source, progress, say)
     features, search = search.over(_learn_features(dataset, options))
     with _on_cluster(features, options.scheduler) as spread:
+        fewer, without = search.without(spread, options.added) if options.added else None, None
         study, fitted, split = _cross_validate(dataset.study, spread, search, options, progress)
+        if fewer and split.cv:  # With as many repeats, the folds are the same.
+            same = options.but(repeats=len(split.cv.repeats))
+            _, without, other = _cross_validate(dataset.study, *fewer, same, progress)
+            split = split.against(other.predictions)
     dataset = replace(dataset, study=study)
     facts = {
         "labels": study.scheme,
@@ -65,7 +74,19 @@ def train(
         "versions": versions(),
     }
     fitted = replace(fitted, model=fitted.model.but(**facts))
-    return _to_run(dataset, split, features, fitted, search, options, progress).saved_as_asked(options)
+    run = _to_run(dataset, split, features, fitted, search, options, progress, without)
+    return run.saved_as_asked(options)
+
+
+def _with_added_columns(study: Study, options: Options) -> tuple[Study, Options]:
+    """They come last, so that an unpenalised fit drops no other column as redundant in their favour."""
+    if not (added := study.training.sheet.select(options.added, "--added")):
+        return study, options
+    options.refuse("compare", "cannot go with --added, since each makes a comparison of its own")
+    if others := [name for name in added if name not in study.features]:
+        raise RarefitError(f"--added: {quoted(others)} is ignored, constant or in another role.")
+    ordered = sorted(study.features.items(), key=lambda item: item[0] in added and not options.penalised)
+    return replace(study, features=dict(ordered)), options.but(added=tuple(added))
 
 
 def _check_early(study: Study, options: Options) -> None:
@@ -144,6 +165,7 @@ def _to_run(
     search: Search,
     options: Options,
     progress: Progress,
+    without: Validated | None,
 ) -> Run:
     study, rows = dataset.study, rows_of(dataset.study.training, options)
     explanation = explain_model(fitted, features, rows, options, progress)
@@ -153,6 +175,8 @@ def _to_run(
     sample_size = check_sample_size(study, model.layout.n_parameters, rows)
     fit_notes = _fit_notes(fitted, search, options.n_folds)
     notes = [*study.notes, *features.notes, *sample_size, *fit_notes, *explanation.notes]
+    if options.added and options.penalty == "none" and model.coef.size <= MOST_INFERRED:
+        notes += added_notes(model, features, rows, options.added)
 
     progress("Measuring", 0, 1)
     splits, test = [held_out], None
@@ -161,6 +185,9 @@ def _to_run(
         inputs = Features.read(model.blocks, test.sheet, dataset.test_vectors)
         splits.append(Split(study.test, dataset.test_usable, model.score(inputs)))
         notes += inputs.notes
+        if without:
+            inputs = Features.read(without.model.blocks, test.sheet, dataset.test_vectors)
+            splits[-1] = splits[-1].against(without.model.score(inputs))
     thresholds = model.outcome.threshold if isinstance(model.outcome, Labels) else None
     measured, tables = measure_splits(
         study, splits, options, thresholds=thresholds, validated=fitted.enough, population=search.population

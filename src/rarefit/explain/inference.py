@@ -1,6 +1,6 @@
 """Estimates with standard errors and 95% intervals, for fits that no tuned penalty has shrunk."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,16 +8,25 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import issparse
 
-from rarefit.explain.likelihood import Likelihood, Sample, Uncertainty, joint_test, maximise, uncertainties
+from rarefit.explain.likelihood import (
+    Likelihood,
+    Sample,
+    Uncertainty,
+    joint_test,
+    maximise,
+    ratio_test,
+    uncertainties,
+)
 from rarefit.explain.separation import Separation, complete_separators
 from rarefit.features import Features
 from rarefit.metrics.intervals import Z
 from rarefit.model import Model
-from rarefit.notes import Progress
+from rarefit.notes import Note, Progress
 from rarefit.rows import Rows, in_row_blocks
 from rarefit.solver.backend import dense
 from rarefit.solver.firth import FirthFit
 from rarefit.solver.shards import Threads
+from rarefit.text import quoted
 
 
 @dataclass(frozen=True)
@@ -51,17 +60,13 @@ def infer(
 ) -> list[Estimates]:
     """Each learner's estimates, or softmax's as one. They are fitted afresh, because the model that predicts
     may be recalibrated or have a corrected intercept."""
-    columns = [np.ones((len(rows), 1)), *features.parts]
-    if issparse(columns[1]) and not (firth or model.embedding):
-        X = sparse.hstack([sparse.csr_array(part) for part in columns], format="csr")
-    else:
-        X = np.vstack([dense(part).T for part in columns]).T
+    X = _design(features, may_be_sparse=not (firth or model.embedding))
     pairs = {block.name: np.r_[span] + 1 for block, span in model.layout.spans if block.group == "products"}
     softmax = model.task == "multiclass" and model.outcome.code is None
     labels: list[str | None] = [None] if softmax else [*model.outcome.learners]
     found = []
     for k, label in enumerate(labels):
-        sample = _sample(model, k, X, rows, weighted)
+        sample = _sample(model.outcome.code, k, X, rows, weighted, len(model.names))
         if len(np.unique(sample.y)) < 2:
             found.append(Estimates.without_intervals(np.full((sample.n_classes - 1, len(contrasts)), np.nan)))
             continue
@@ -75,13 +80,37 @@ def infer(
     return found
 
 
-def _sample(model: Model, learner: int, X: Any, rows: Rows, weighted: bool) -> Sample:
+def added_notes(model: Model, features: Features, rows: Rows, added: Collection[str]) -> Iterator[Note]:
+    """The likelihood-ratio test of the `added` columns, for each label or for all classes together."""
+    X, of_classes = _design(features.of(model.blocks), not model.embedding), model.task == "multiclass"
+    own = np.r_[*(span for block, span in model.layout.spans if {*block.columns} & {*added})] + 1
+    for k, label in enumerate(["the classes"] if of_classes else model.names):
+        sample = _sample(None, k, X, rows, False, len(model.names))
+        if len(np.unique(sample.y)) > 1:
+            statistic, freedom, p = ratio_test(sample, own)
+            how = "Rao-Scott corrected " if sample.clustered or sample.weights is not None else ""
+            result = f"{how}chi-square {statistic:.2f}, degrees of freedom {freedom:.3g}, p = {p:.3g}"
+            yield Note(
+                "note", "added", label, f"Likelihood-ratio test of {quoted(added)} for {label}: {result}."
+            )
+
+
+def _design(features: Features, may_be_sparse: bool) -> Any:
+    columns = [np.ones((features.n_rows, 1)), *features.parts]
+    if issparse(columns[1]) and may_be_sparse:
+        return sparse.hstack([sparse.csr_array(part) for part in columns], format="csr")
+    return np.vstack([dense(part).T for part in columns]).T
+
+
+def _sample(
+    code: np.ndarray | None, learner: int, X: Any, rows: Rows, weighted: bool, n_names: int
+) -> Sample:
     """The rows that a learner sees. Class weights give each class among them the same total."""
-    code, n_outcomes = model.outcome.code, 2
-    if model.task != "multiclass":
+    n_outcomes = 2
+    if rows.targets.ndim == 2:
         y = classes = np.nan_to_num(rows.targets[:, learner], nan=-1).astype(np.int8)
     elif code is None:
-        y, classes, n_outcomes = rows.targets, rows.targets, len(model.names)
+        y, classes, n_outcomes = rows.targets, rows.targets, n_names
     else:
         y, classes = np.where(code[:, learner], code[:, learner] > 0, -1)[rows.targets], rows.targets
     seen = np.flatnonzero(y >= 0)

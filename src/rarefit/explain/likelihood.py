@@ -4,7 +4,7 @@ A binary label is the case of two classes. Coefficients are (classes - 1, column
 class 0, and are flattened in that order in every matrix. `X` holds a column of ones, then scaled columns.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -126,6 +126,25 @@ def joint_test(point: Likelihood, columns: np.ndarray) -> tuple[float, int, floa
     coef = np.where(whole.is_open(np.eye(point.coef.size)[own]), np.nan, point.coef.ravel()[own])
     statistic = float(coef @ np.linalg.pinv(np.nan_to_num(whole.covariance[np.ix_(own, own)])) @ coef)
     return statistic, len(own), float(chdtrc(len(own), statistic))
+
+
+def ratio_test(sample: Sample, columns: np.ndarray) -> tuple[float, float, float]:
+    """The likelihood-ratio chi-square that these columns add nothing, its degrees of freedom and its p-value.
+
+    With weights or repeated patients the ratio is a weighted sum of chi-squares. Rao and Scott's
+    second-order correction then matches its mean and variance, so the degrees of freedom need not be whole.
+    """
+    from scipy.special import chdtrc
+
+    full, rest = maximise(sample), np.setdiff1d(np.arange(sample.X.shape[1]), columns)
+    statistic = max(2 * (full.value - maximise(replace(sample, X=sample.X[:, rest])).value), 0)
+    own, whole = np.concatenate([columns + span.start for span in full.spans]), _uncertainty(full)
+    model_based, robust = (each[np.ix_(own, own)] for each in (whole.model_based, whole.covariance))
+    # In a direction without a finite estimate, the design is taken to have no effect.
+    effects = np.eye(len(own)) + np.linalg.pinv(model_based, 1e-10) @ (robust - model_based)
+    scale = np.trace(effects @ effects) / np.trace(effects)
+    statistic, freedom = statistic / scale, np.trace(effects) / scale
+    return statistic, freedom, float(chdtrc(freedom, statistic))
 
 
 def _uncertainty(point: Likelihood) -> Uncertainty:

@@ -1,13 +1,13 @@
 """What every block of terms can do, and the simplest block: an embedding."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
+from rarefit.features.expression import Formula
 from rarefit.images import Provenance
 from rarefit.stored import Stored
 
@@ -22,13 +22,13 @@ Values = Mapping[str, Any]
 class Term:
     """One column of the matrix. It holds (raw value - centre) / scale.
 
-    `formula` is how the equation writes the raw value, less `origin`.
+    `formula` gives the raw value, less `origin`.
     """
 
     name: str
     column: str
     kind: Literal["number", "missing", "level", "curve", "product"]
-    formula: str
+    formula: Formula = field(compare=False)
     level: str | None = None
     reference: str | None = None
     centre: float = 0.0
@@ -68,13 +68,9 @@ class Block(Stored):
         """The (rows, width) matrix; or, where at most one term is 1, that term's position in each row."""
         raise NotImplementedError
 
-    def summand(self, coef: np.ndarray) -> str:
-        """The block's part of a logit in the equation, if its terms have no formulas of their own."""
-        return ""
-
-    def definitions(self) -> list[str]:
-        """The lines that the equation needs to explain this block's terms."""
-        return []
+    def summand(self, coef: np.ndarray) -> Formula:
+        """The block's part of a logit, if its terms have no formulas of their own."""
+        raise NotImplementedError
 
 
 class Embedding(Block):
@@ -91,12 +87,3 @@ class Embedding(Block):
 
     def encode(self, values: Values) -> Any:
         return values[self.name]
-
-
-def literal(text: str | None) -> str:
-    """A name or level as the equation writes it."""
-    return json.dumps(text, ensure_ascii=False)
-
-
-def distance(column: str, origin: float) -> str:
-    return f"{literal(column)} {'+' if origin < 0 else '-'} {abs(origin):.15g}"

@@ -6,10 +6,11 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from rarefit.features.blocks import Block, Scale, Term, Values, distance, literal
+from rarefit.features.blocks import Block, Scale, Term, Values
+from rarefit.features.expression import Formula, distance
 from rarefit.notes import Note, RarefitError
 from rarefit.sheets.cells import MISSING_CODE, Column
-from rarefit.sheets.numbers import STRAY_WORDS, Mark, Numbers, is_missing_code
+from rarefit.sheets.numbers import CODES, STRAY_WORDS, Mark, Numbers, is_missing_code
 from rarefit.sheets.spelling import common_levels, find, match, natural_order
 from rarefit.text import counted, quoted
 
@@ -18,7 +19,10 @@ OTHER_LEVEL = "(other)"
 
 
 class Number(Block):
-    """The scaled value, the median where it is missing, and a term that says where that was."""
+    """The scaled value, the median where it is missing, and a term that says where that was.
+
+    An `imported` equation tells no median or range. They are 0, and a missing value needs a term.
+    """
 
     group: ClassVar = "columns"
     kind: Literal["number"] = "number"
@@ -34,6 +38,7 @@ class Number(Block):
     units: dict[str, float | None] = Field(default_factory=dict)
     missing_codes: tuple[str, ...] = ()
     detects_codes: bool = False
+    imported: bool = False
 
     @classmethod
     def fit(cls, column: Column, marks_missing: bool = True) -> Self:
@@ -62,11 +67,9 @@ class Number(Block):
     def terms(self) -> list[Term]:
         # Values far from zero are measured from their centre, or eight digits would not be enough.
         origin = self.centre if abs(self.centre) > 100 * self.scale else 0.0
-        formula = f"({distance(self.name, origin)})" if origin else literal(self.name)
+        formula = distance(self.name, origin) if origin else Formula("value", self.name)
         value = Term(self.name, self.name, "number", formula, None, None, self.centre, self.scale, origin)
-        missing = Term(
-            f"{self.name} {MISSING_LEVEL}", self.name, "missing", f"[{literal(self.name)} is missing]"
-        )
+        missing = Term(f"{self.name} {MISSING_LEVEL}", self.name, "missing", Formula("missing", self.name))
         return [value, missing] if self.marks_missing else [value]
 
     @property
@@ -74,20 +77,39 @@ class Number(Block):
         return 1 + self.marks_missing
 
     @property
-    def _binary(self) -> bool:
+    def binary(self) -> bool:
         return (self.low, self.high, self.scale) == (0, 1, 1)
+
+    @property
+    def blank(self) -> float | None:
+        """The value that an empty cell counts as, if one is allowed."""
+        return self.median if self.marks_missing or not self.imported else None
+
+    @property
+    def takes_answers(self) -> bool:
+        """Whether yes and no stand for 1 and 0."""
+        return self.imported or (self.low, self.high) == (0, 1)
+
+    @property
+    def codes(self) -> list[float]:
+        """The numbers that `read` takes for missing, even in a single row."""
+        usual = (code for code in CODES if self.detects_codes and abs(code) > 9 and not self.imported)
+        far = (code for code in usual if is_missing_code(code, self.low, self.median, self.high))
+        return sorted({*far, *(natural_order(code)[0] for code in self.missing_codes)} - {np.inf})
 
     def read(self, column: Column) -> tuple[np.ndarray, list[Note]]:
         """The column's values in the sheet's units, NaN where missing."""
         column = column.without(self.missing_codes)
         if len(self.units) > 1 and column.numbers.units != self.units:
             column = replace(column, units=self.units)
-        if column.numbers.decimal is None and column.is_text:
+        if column.numbers.decimal is None and column.is_text and not self.imported:
             column = self._with_decimal_mark(column)
         column, notes = column.taking_as_missing(self._new_codes(column))
         numbers = self._numbers(column)
-        notes += self._substitutes(column, numbers) + self._surprises(column, numbers.values)
-        return numbers.values, notes
+        notes += self._substitutes(column, numbers)
+        if self.blank is None:
+            _require_values(column, np.isnan(numbers.values))
+        return numbers.values, notes if self.imported else notes + self._surprises(column, numbers.values)
 
     def encode(self, values: Values) -> np.ndarray:
         missing = np.isnan(values[self.name])
@@ -98,14 +120,12 @@ class Number(Block):
         block[1:] = missing
         return block.T
 
-    def definitions(self) -> list[str]:
-        unit = f"  # in {literal(self.unit)}" if self.unit else ""
-        return [f"{literal(self.name)}: missing counts as {self.median:.15g}{unit}"]
-
     def _new_codes(self, column: Column) -> list[str]:
         """Codes that training never met. Its range shows that 999 is one, even in a single row."""
         if not (self.detects_codes and column.origin.detects_codes):
             return []
+        if self.imported:
+            return column.find_missing_codes()
         values = column.numbers.values
         outside, counts = np.unique(values[(values < self.low) | (values > self.high)], return_counts=True)
         return [*filter(MISSING_CODE.fullmatch, column.numbers.words)] + [
@@ -116,14 +136,14 @@ class Number(Block):
 
     def _numbers(self, column: Column) -> Numbers:
         numbers = _unambiguous(column)
-        if numbers.words and (self.low, self.high) == (0, 1):
+        if numbers.words and self.takes_answers:
             answers = match(column.categories.names, ["0", "1"])
             if -1 not in answers:
                 return Numbers(column.categories.spread(answers, np.nan))
         if not self.has_words and sum(numbers.words.values()) > STRAY_WORDS * len(column):
             word = next(iter(numbers.words))
             raise RarefitError(
-                f"{column.place(word)}: {quoted([word])} is not a number, and the model was trained on "
+                f"{column.place(word)}: {quoted([word])} is not a number, and the model needs "
                 "numbers here. Correct the cell, or leave it empty if the value is unknown."
             )
         if numbers.unit not in ("", self.unit) and self.unit:
@@ -131,7 +151,7 @@ class Number(Block):
                 f"{column.where}: the values are in {numbers.unit!r}, but the "
                 f"model was trained on {self.unit!r}. Convert them."
             )
-        if self._binary and len(column) >= 10 and numbers.distinct[0].tolist() == [1, 2]:
+        if self.binary and len(column) >= 10 and numbers.distinct[0].tolist() == [1, 2]:
             raise RarefitError(f"{column.where} holds 1 and 2, but training had 0 and 1. Recode it.")
         return numbers
 
@@ -145,7 +165,7 @@ class Number(Block):
         return column
 
     def _far(self, values: np.ndarray) -> np.ndarray:
-        reach = max((self.high - self.low) / 2, 0 if self._binary else 3 * self.scale)
+        reach = max((self.high - self.low) / 2, 0 if self.binary else 3 * self.scale)
         return (values < self.low - reach) | (values > self.high + reach)
 
     def _substitutes(self, column: Column, numbers: Numbers) -> list[Note]:
@@ -210,7 +230,10 @@ class Number(Block):
 
 
 class Category(Block):
-    """A 0/1 term for each level in `indicated`. A level that training did not keep is read as `fallback`."""
+    """A 0/1 term for each level in `indicated`. A level that training did not keep is read as `fallback`.
+
+    In an `imported` equation, a missing value needs a term.
+    """
 
     group: ClassVar = "columns"
     kind: Literal["category"] = "category"
@@ -219,6 +242,7 @@ class Category(Block):
     reference: str
     fallback: str
     missing_codes: tuple[str, ...] = ()
+    imported: bool = False
 
     @model_validator(mode="after")
     def _names_are_levels(self) -> Self:
@@ -266,7 +290,7 @@ class Category(Block):
 
     @property
     def terms(self) -> list[Term]:
-        formulas = {level: f"[{literal(self.name)} is {literal(level)}]" for level in self.indicated}
+        formulas = {level: Formula("level", self.name, level) for level in self.indicated}
         return [
             Term(f"{self.name}={level}", self.name, "level", formula, level, self.reference)
             for level, formula in formulas.items()
@@ -277,14 +301,20 @@ class Category(Block):
         return len(self.indicated)
 
     @property
-    def blank(self) -> str:
-        """The level that an empty cell counts as."""
-        return MISSING_LEVEL if MISSING_LEVEL in self.levels else self.fallback
+    def blank(self) -> str | None:
+        """The level that an empty cell counts as, if one is allowed."""
+        return MISSING_LEVEL if MISSING_LEVEL in self.levels else None if self.imported else self.fallback
+
+    @property
+    def named(self) -> list[str]:
+        return [level for level in self.levels if level not in (MISSING_LEVEL, OTHER_LEVEL)]
 
     def read(self, column: Column) -> tuple[np.ndarray, list[Note]]:
         """Each row's position among `levels`."""
         found = column.without(self.missing_codes).categories
-        known = [level for level in self.levels if level != MISSING_LEVEL]
+        if self.blank is None:
+            _require_values(column, found.codes < 0)
+        known = self.named if self.imported else [level for level in self.levels if level != MISSING_LEVEL]
         levels = [known[i] if i >= 0 else None for i in match(found.names, known)]
         unseen = {
             name: n for name, n, level in zip(found.names, found.counts, levels, strict=True) if not level
@@ -293,20 +323,21 @@ class Category(Block):
             unseen[MISSING_LEVEL] = found.n_missing
         position = {level: k for k, level in enumerate(self.levels)}
         positions = [position[level or self.fallback] for level in levels]
-        return found.spread(positions, position[self.blank], np.int32), self._unseen_notes(column, unseen)
+        notes = self._unlisted_notes(column, unseen) if self.imported else self._unseen_notes(column, unseen)
+        return found.spread(positions, position[self.blank or self.fallback], np.int32), notes
 
     def encode(self, values: Values) -> np.ndarray:
         term = {level: k for k, level in enumerate(self.indicated)}
         return np.array([term.get(level, -1) for level in self.levels], np.int32)[values[self.name]]
 
-    def definitions(self) -> list[str]:
-        named = ", ".join(
-            literal(level) for level in self.levels if level not in (MISSING_LEVEL, OTHER_LEVEL)
-        )
-        return [
-            f"{literal(self.name)}: missing counts as {literal(self.blank)}; "
-            f"anything but {{{named}}} as {literal(self.fallback)}"
-        ]
+    def _unlisted_notes(self, column: Column, unlisted: dict[str, int]) -> list[Note]:
+        """An equation leaves out one level, its reference. More suggest another spelling."""
+        if len(unlisted) <= (self.reference == OTHER_LEVEL):
+            return []
+        summary = f"{column.where} has levels that the equation does not list. They count as {self.fallback}"
+        remedy = f"Check the spelling against {quoted(self.named)}."
+        message = f"{summary}: {quoted(unlisted)}. {remedy}"
+        return [Note("warning", "new_level", self.name, message, f"{summary}. {remedy}")]
 
     def _unseen_notes(self, column: Column, unseen: dict[str, int]) -> list[Note]:
         if not unseen:
@@ -320,6 +351,15 @@ class Category(Block):
         expected = self.fallback == OTHER_LEVEL and sum(unseen.values()) < len(column) / 20
         message = f"{summary}: {quoted(unseen)}."
         return [Note("note" if expected else "warning", "new_level", self.name, message, f"{summary}.")]
+
+
+def _require_values(column: Column, missing: np.ndarray) -> None:
+    if missing.any():
+        raise RarefitError(
+            f"{column.where} has no value in {counted(missing.sum(), 'row')}, from row "
+            f"{column.origin.rows[missing][0]}, and the imported equation has no term "
+            f"'{column.name} {MISSING_LEVEL}'. Fill in the cells, or remove those rows."
+        )
 
 
 def _unambiguous(column: Column) -> Numbers:

@@ -1,8 +1,7 @@
 """Curves and pairs: effects that are stored at knots, are linear between them, and are flat beyond them."""
 
 import math
-import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from operator import iadd, imul
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -10,7 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from rarefit.features.blocks import Block, Values, literal
+from rarefit.features.blocks import Block, Values
+from rarefit.features.expression import Formula, times
 from rarefit.stored import Stored
 
 Corners = list[tuple[np.ndarray, Any]]
@@ -59,16 +59,14 @@ class Axis(Stored):
         return self.column in readers and getattr(readers[self.column], "levels", ()) == levels
 
     @property
-    def formula(self) -> str:
-        column = literal(self.column)
+    def formula(self) -> Formula:
         if self.levels:
-            return " + ".join(
-                f"{place} * [{column} is {literal(level)}]" for level, place in self.levels if place
-            )
-        place = f"interpolate({column}, {_listed(self.knots, 15)}, {_listed(range(len(self.knots)))})"
-        return (
-            f"max({place}, {self.size - 1} * [{column} is missing])" if self.size > len(self.knots) else place
-        )
+            places = (times(at, Formula("level", self.column, level)) for level, at in self.levels if at)
+            return Formula("sum", *places)
+        place = Formula("interpolate", Formula("value", self.column), self.knots, [*range(len(self.knots))])
+        if self.size == len(self.knots):
+            return place
+        return Formula("max", place, times(self.size - 1, Formula("missing", self.column)))
 
 
 class _OnAxes(Block):
@@ -120,8 +118,8 @@ class Curve(_OnAxes):
     def knots(self) -> tuple[float, ...]:
         return self.axes[0].knots
 
-    def summand(self, coef: np.ndarray) -> str:
-        return f"interpolate({literal(self.name)},\n    {_listed(self.knots, 15)},\n    {_listed(coef)})"
+    def summand(self, coef: np.ndarray) -> Formula:
+        return Formula("interpolate", Formula("value", self.name), self.knots, coef.tolist())
 
 
 class Pair(_OnAxes):
@@ -131,14 +129,9 @@ class Pair(_OnAxes):
     kind: Literal["pair"] = "pair"
     axes: tuple[Axis, Axis]
 
-    def summand(self, coef: np.ndarray) -> str:
-        rows = ",\n    ".join(map(_listed, coef.reshape(self.axes[0].size, -1)))
-        return f"surface({self.axes[0].formula},\n    {self.axes[1].formula},\n    ({rows}))"
-
-
-def _listed(numbers: Iterable[float], digits: int = 8) -> str:
-    text = ", ".join(f"{number:.{digits}g}" for number in numbers)
-    return "(" + "\n    ".join(textwrap.wrap(text, 100, break_on_hyphens=False)) + ",)"
+    def summand(self, coef: np.ndarray) -> Formula:
+        first, second = self.axes
+        return Formula("surface", first.formula, second.formula, coef.reshape(first.size, -1).tolist())
 
 
 def _places(x: np.ndarray, knots: np.ndarray) -> np.ndarray:

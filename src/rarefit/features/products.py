@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from rarefit.features.blocks import Block, Scale, Term, Values
 from rarefit.features.columns import Category, Number
+from rarefit.features.expression import times
 from rarefit.notes import RarefitError
 
 MOST_PRODUCTS = 500
@@ -71,7 +72,7 @@ class Product(Block):
         first, second = map(_factors, self.parents)
         pairs = ((first[i], second[j]) for i, j in self.factors)
         return [
-            Term(f"{a.name}:{b.name}", self.name, "product", f"{a.formula} * {b.formula}", scale=scale)
+            Term(f"{a.name}:{b.name}", self.name, "product", times(a.formula, b.formula), scale=scale)
             for (a, b), scale in zip(pairs, self.scales, strict=True)
         ]
 

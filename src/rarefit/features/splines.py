@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from rarefit.features.blocks import Block, Scale, Term, Values, distance, literal
+from rarefit.features.blocks import Block, Scale, Term, Values
+from rarefit.features.expression import Formula, distance, times
 
 QUANTILES = (0.05, 0.35, 0.65, 0.95)
 FEWEST_VALUES = 10
@@ -39,13 +40,7 @@ class Spline(Block):
     @property
     def terms(self) -> list[Term]:
         return [
-            Term(
-                self.name + "'" * order,
-                self.name,
-                "curve",
-                f"spline{order}({literal(self.name)})",
-                scale=scale,
-            )
+            Term(self.name + "'" * order, self.name, "curve", self._formula(order), scale=scale)
             for order, scale in enumerate(self.scales, start=1)
         ]
 
@@ -56,15 +51,23 @@ class Spline(Block):
         x = values[self.name]
         return spline_basis(np.where(np.isnan(x), self.median, x), self.knots) / self.scales
 
-    def definitions(self) -> list[str]:
-        *inner, before, last = self.knots
-        cubes = {knot: f"max({distance(self.name, knot)}, 0)^3" for knot in self.knots}
-        return [
-            f"{term.formula} = ({cubes[knot]}\n"
-            f"  - {(last - knot) / (last - before):.14g} * {cubes[before]}\n"
-            f"  + {(before - knot) / (last - before):.14g} * {cubes[last]}) / {(last - inner[0]) ** 2:.10g}"
-            for term, knot in zip(self.terms, inner, strict=True)
-        ]
+    def _formula(self, order: int) -> Formula:
+        """See `spline_basis`. The safe form extends the line beyond the last knot, as that does."""
+        knot, (*_, before, last) = self.knots[order - 1], self.knots
+        own, second, third = (Formula("max", distance(self.name, t), 0) for t in (knot, before, last))
+        weights = [Formula("digits", gap / (last - before), 14) for gap in (knot - last, before - knot)]
+        cubes = (times(w, Formula("cube", x)) for w, x in zip(weights, (second, third), strict=True))
+        plain = Formula("lines", Formula("cube", own), *cubes)
+        own, second = (
+            Formula("cube", Formula("interpolate", Formula("value", self.name), (t, last), (0, last - t)))
+            for t in (knot, before)
+        )
+        safe = Formula(
+            "sum", own, times(weights[0], second), times(3 * (last - knot) * (before - knot), third)
+        )
+        width = Formula("digits", (last - self.knots[0]) ** 2, 10)
+        term = Formula("over", Formula("either", plain, safe), width)
+        return Formula("named", f"spline{order}", self.name, term)
 
 
 def place_knots(ordered: np.ndarray) -> tuple[float, ...]:

@@ -49,7 +49,8 @@ def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]
     if names := _listed(counts, ~counts["probabilities"]):
         message = (
             f"The scores for {names} go outside 0 to 1, so they are not probabilities. They get the "
-            "ranking metrics, and no Brier score, log loss, calibration or decision curve. For flags, give "
+            "ranking metrics, and no Brier score, log loss, calibration or decision curve. If they are "
+            "percentages or logits, say so with --scale. For flags, give "
             "--threshold a number on their scale, or a rule such as sensitivity=0.9."
         )
         yield Note("note", "not_probabilities", names, message)
@@ -86,6 +87,7 @@ def _miscalibration(name: str, ratio: Estimate, rows: str) -> Iterator[Note]:
         message = (
             f"The scores {'overstate' if overstated else 'understate'} risk for {name}: observed/expected is "
             f"{ratio.value:.2f} (95% interval {ratio.low:.2f} to {ratio.high:.2f}) on the {rows} rows, "
-            "where 1 is right. Recalibrate them before reading them as probabilities."
+            "where 1 is right. Recalibrate them before reading them as probabilities; for a model, "
+            "`rarefit update` does that."
         )
         yield Note("warning", "calibration", str(name), message)

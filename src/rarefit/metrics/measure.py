@@ -39,6 +39,7 @@ class Measured:
     metrics      split, label, metric, value, low, high. `macro` rows where there are several labels.
     comparison   variant, then as `metrics`. Paired differences are the variants named "B minus A".
                  Multiclass variants add `error`, `learners` and `seconds` under `macro`.
+    overlays     By variant, its own tables from `roc` to `grid`.
     subgroups    subgroup ("COLUMN=LEVEL", sites too), then as `metrics`.
     subgroup_counts  subgroup, label, rows, positives, patients, positive_patients.
     counts       One row for each label: label, rows, positives, patients, positive_patients,
@@ -61,6 +62,7 @@ class Measured:
     split: str
     metrics: pd.DataFrame
     comparison: pd.DataFrame
+    overlays: Mapping[str, Mapping[str, pd.DataFrame]]
     subgroups: pd.DataFrame
     subgroup_counts: pd.DataFrame
     counts: pd.DataFrame
@@ -128,10 +130,13 @@ def measure(
     observed, counts = replace(observed, z=z), pd.DataFrame(count_rows)
     results = observed.results(by_label, predictions)
     by_subgroup, subgroup_sizes = _by_subgroup(observed, predictions, subgroups or {}, cv)
+    acting_from = counts["threshold"].where(counts["probabilities"]).fillna(counts["assumed_prevalence"])
+    compared, overlaid = compare(observed, variants or {}, costs or {}, acting_from.tolist())
     return Measured(
         split,
         metrics=pd.DataFrame(_metric_rows(split, results), columns=_METRIC_COLUMNS),
-        comparison=_stacked("variant", split, compare(observed, variants or {}, costs or {})),
+        comparison=_stacked("variant", split, compared),
+        overlays={name: {t: _curve_table(t, names, own) for t in _CURVES} for name, own in overlaid.items()},
         subgroups=_stacked("subgroup", split, by_subgroup),
         subgroup_counts=pd.DataFrame(subgroup_sizes),
         counts=counts,

@@ -39,6 +39,7 @@ METRICS = LABEL_METRICS | {
     "error": Metric("Error", percent),
     "observed_risk": Metric("Observed risk", percent, "By the horizon, from Kaplan-Meier"),
     "mean_risk": Metric("Mean predicted risk", percent, "Including patients who left early"),
+    "net_benefit": Metric("Net benefit", significant),
     "learners": Metric("Learners", count),
     "seconds": Metric("Seconds", _ratio),
 }

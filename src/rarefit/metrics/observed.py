@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from rarefit.metrics.curves import Columns
 from rarefit.metrics.intervals import Cohort, Estimate, Tally, average, difference
 from rarefit.metrics.ranking import Ranking
 from rarefit.metrics.risks import class_log_loss
-from rarefit.metrics.scoring import ScoredLabel
+from rarefit.metrics.scoring import ScoredLabel, are_probabilities
 from rarefit.rows import Predictions, Rows
 
 MACRO = "macro"
@@ -116,19 +117,30 @@ def _accuracy(y: np.ndarray, predicted: np.ndarray | int, cohort: Cohort, z: flo
 
 
 def compare(
-    observed: Observed, variants: Mapping[str, Predictions], costs: Mapping[str, Mapping[str, float]]
-) -> dict[str, Results]:
-    """Each variant's results, then each one's difference from the first."""
+    observed: Observed,
+    variants: Mapping[str, Predictions],
+    costs: Mapping[str, Mapping[str, float]],
+    acting_from: Sequence[float],
+) -> tuple[dict[str, Results], dict[str, list[dict[str, Columns]]]]:
+    """Each variant's results, then each one's difference from the first; and their curves for each label.
+
+    Net benefits can be compared only at one threshold, which `acting_from` holds for each label.
+    """
     if not variants:
-        return {}
+        return {}, {}
     first, *others = variants
     by_label: dict[str, list[Estimates]] = {name: [] for name in variants}
     auroc_variances: dict[str, list[float | None]] = {name: [] for name in variants}
-    for j in range(len(observed.names)):
+    curves: dict[str, list[dict[str, Columns]]] = {name: [] for name in variants}
+    for j, threshold in enumerate(acting_from):
         baseline = observed.scored(variants[first], j)
         for name, predictions in variants.items():
             label = baseline if name == first else observed.scored(predictions, j)
-            by_label[name].append(observed.estimates(label, j))
+            label = replace(label, probabilities=are_probabilities(label.ranking.score))
+            by_label[name].append(estimates := observed.estimates(label, j))
+            if "brier" in estimates and not observed.multiclass and 0 < threshold < 1:
+                estimates["net_benefit"] = label.net_benefit(threshold)
+            curves[name].append(label.curves() if estimates else {})
             auroc_variances[name].append(_paired_variance(label.ranking, baseline.ranking))
     results = {name: observed.results(by_label[name], variants[name]) for name in variants}
     differences = {
@@ -139,7 +151,7 @@ def compare(
         for name, (*_, (_, macro)) in results.items():
             macro["error"] = macro["accuracy"].through(lambda share: 1 - share)
             macro |= {metric: Estimate(float(value)) for metric, value in costs.get(name, {}).items()}
-    return results | differences
+    return results | differences, curves
 
 
 def _paired_variance(ranking: Ranking, baseline: Ranking) -> float | None:

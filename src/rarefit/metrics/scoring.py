@@ -99,6 +99,14 @@ class ScoredLabel:
         }
 
     @np.errstate(divide="ignore", invalid="ignore")
+    def net_benefit(self, threshold: float) -> Estimate:
+        """Of acting from `threshold`: the share found, less the share of false alarms times its odds."""
+        y, cohort = self.ranking.y, self.ranking.cohort
+        gains = (self.ranking.score >= threshold) * np.where(y, 1, -threshold / (1 - threshold))
+        estimate = normal_estimate(np.divide(*cohort.totals(gains, np.ones(1))), 0, self.z)
+        return replace(estimate, grain=1 / cohort.n_patients)
+
+    @np.errstate(divide="ignore", invalid="ignore")
     def curves(self, threshold: float = math.nan) -> dict[str, curves.Columns]:
         """The tables to draw, by name. There are none without both outcomes."""
         ranking = self.ranking

@@ -1,99 +1,88 @@
-"""The model as plain text, complete enough to compute a risk by hand."""
+"""The whole model as one expression, from which equation.txt, the SQL and the calculator are printed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from rarefit.features import Embedding, Layout
-from rarefit.features.blocks import literal
+from rarefit.features import Category, Embedding, Layout, Number
+from rarefit.features.expression import Formula, times
 from rarefit.model.decoding import scoring_rule
 from rarefit.model.outcome import AnyOutcome, Classes
 
-LEGEND = "# A name in quotes is that column's value. [...] is 1 where it holds, and 0 elsewhere."
-_FUNCTIONS = {
-    "curves": "# interpolate(x, knots, heights) joins the heights by straight lines, and is flat beyond.",
-    "pairs": "# surface(i, j, table) is the entry in row i and column j, from 0, interpolated likewise.",
-}
+
+@dataclass(frozen=True)
+class Equation:
+    """`columns` holds the blocks that read the columns on which a risk depends."""
+
+    columns: dict[str, Number | Category]
+    logits: list[Formula]
+    risks: dict[str, Formula]
+
+    @classmethod
+    def of(cls, layout: Layout, coef: np.ndarray, intercept: np.ndarray, outcome: AnyOutcome) -> Self:
+        used = {column for block, span in layout.spans if coef[:, span].any() for column in block.columns}
+        readers = (block for block, _ in layout.spans if block.group == "columns")
+        sums = zip(outcome.learners, _logits(layout, coef, intercept), strict=True)
+        logits = [Formula("named", "logit", name, logit) for name, logit in sums]
+        risks = _class_risks(outcome, logits) if isinstance(outcome, Classes) else map(_sigmoid, logits)
+        columns = {block.name: block for block in readers if block.name in used}
+        return cls(columns, logits, dict(zip(outcome.names, risks, strict=True)))
 
 
-def equation(
-    layout: Layout, coef: np.ndarray, intercept: np.ndarray, outcome: AnyOutcome, positive: Mapping[str, str]
-) -> str:
-    """Each logit, how risks follow from them, and how splines, missing values and levels are read."""
-    if isinstance(outcome, Classes):
-        risks = _class_risks(outcome)
-    else:
-        risks = [f"risk({name}) = 1 / (1 + exp(-logit({name})))" for name in map(literal, outcome.names)]
-        risks += [
-            f"# It is the risk of {literal(value)}." for value in positive.values() if len(positive) == 1
-        ]
-    used = [block for block, span in layout.spans if coef[:, span].any()]
-    read = {column for block in used for column in block.columns}
-    shapes = [line for block in used if block.group != "columns" for line in block.definitions()]
-    readings = [
-        line
-        for block, _ in layout.spans
-        if block.group == "columns" and block.name in read
-        for line in block.definitions()
-    ]
-    functions = [line for group, line in _FUNCTIONS.items() if any(block.group == group for block in used)]
-    logits = _logits(layout, coef, intercept, outcome.learners)
-    sections = [*logits, risks, shapes, [LEGEND, *functions, *readings] if readings else []]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
-
-
-def _logits(layout: Layout, coef: np.ndarray, intercept: np.ndarray, names: list[str]) -> Iterator[list[str]]:
+def _logits(layout: Layout, coef: np.ndarray, intercept: np.ndarray) -> Iterator[Formula]:
+    """In the sheet's own units."""
     terms = [layout.terms[position] for position in layout.stated]
-    origins, stated = np.array([term.origin for term in terms]), layout.in_sheet_units(coef, intercept)
+    origins = np.array([term.origin for term in terms])
     unnamed = [(block, span) for block, span in layout.spans if not block.terms]
-    for row, (name, constant, effects) in enumerate(zip(names, stated[:, 0], stated[:, 1:], strict=True)):
-        lines = [f"logit({literal(name)}) = {constant + effects @ origins:.8g}"]
-        lines += [
-            f"  {'-' if effect < 0 else '+'} {abs(effect):.8g} * {term.formula}"
-            for effect, term in zip(effects.tolist(), terms, strict=True)
-            if effect
-        ]
-        lines += [
-            f"  + dot(embedding, coef[{row}][{span.start}:{span.stop}])  # coef is in model.json"
+    for row, (constant, *effects) in enumerate(layout.in_sheet_units(coef, intercept).tolist()):
+        stated = (times(effect, term.formula) for effect, term in zip(effects, terms, strict=True) if effect)
+        others = (
+            Formula("dot", row, span.start, span.stop)
             if isinstance(block, Embedding)
-            else f"  + {block.summand(coef[row, span])}"
+            else block.summand(coef[row, span])
             for block, span in unnamed
             if coef[row, span].any()
-        ]
-        yield lines
+        )
+        yield Formula("lines", constant + origins @ effects, *stated, *others)
 
 
-def _class_risks(outcome: Classes) -> list[str]:
-    classes = [literal(name) for name in outcome.names]
-    scores = _class_scores(outcome.code, [f"logit({literal(name)})" for name in outcome.learners])
-    lines = [
-        f"weight({name}) = exp({score} / {1 / slope:.8g} {shift:+.8g})"
-        for name, score, slope, shift in zip(classes, scores, outcome.slope, outcome.shift, strict=True)
+def _class_risks(outcome: Classes, logits: list[Formula]) -> list[Formula]:
+    calibration = zip(_class_scores(outcome.code, logits), outcome.slope, outcome.shift, strict=True)
+    scores = [Formula("sum", times(slope, score), shift) for score, slope, shift in calibration]
+    named = [
+        Formula("named", "score", name, score) for name, score in zip(outcome.names, scores, strict=True)
     ]
-    lines.append("total = " + " + ".join(f"weight({name})" for name in classes))
-    return lines + [f"risk({name}) = weight({name}) / total" for name in classes]
+    # Measured from the highest score, no weight overflows.
+    top = times(-1, Formula("named", "top", None, Formula("max", *named)))
+    weights = [
+        Formula("named", "weight", name, Formula("exp", Formula("either", plain, Formula("sum", own, top))))
+        for name, plain, own in zip(outcome.names, scores, named, strict=True)
+    ]
+    total = Formula("named", "total", None, Formula("sum", *weights))
+    return [Formula("over", weight, total) for weight in weights]
 
 
-def _class_scores(code: np.ndarray | None, logits: list[str]) -> list[str]:
-    """`decoding.class_scores`, in words."""
+def _class_scores(code: np.ndarray | None, logits: list[Formula]) -> list[Formula]:
+    """As in `decoding.class_scores`."""
     rule = scoring_rule(code)
     if code is None:
         return logits
     if rule == "cumulative":
-        above = [f"1 / (1 + exp(-nth_largest({n + 1}, {', '.join(logits)})))" for n in range(len(logits))]
-        steps = [
-            f"ln(max({high} - {low}, 1e-6))" for high, low in zip(["1", *above], [*above, "0"], strict=True)
-        ]
-        return [steps[rank] for rank in (code > 0).sum(axis=1)]
-    if rule == "one-vs-rest":
-        return [f"-ln(1 + exp(-{logits[word.argmax()]}))" for word in code]
-    against = [
-        [f"exp({'-' if word[k] > 0 else ''}{logits[k]})" for k in np.flatnonzero(word)] for word in code
-    ]
+        above = [1, *(_sigmoid(Formula("nth_largest", n + 1, *logits)) for n in range(len(logits))), 0]
+        steps = (Formula("sum", above[rank], times(-1, above[rank + 1])) for rank in (code > 0).sum(axis=1))
+        return [Formula("ln", Formula("max", step, 1e-6)) for step in steps]
+    code = np.maximum(code, 0) if rule == "one-vs-rest" else code
+    against = [[times(-float(word[k]), logits[k]) for k in np.flatnonzero(word)] for word in code]
     if rule == "pairs":
-        return [f"-ln(1 + {' + '.join(odds)})" for odds in against]
-    losses = [" + ".join(f"ln(1 + {one})" for one in odds) for odds in against]
+        odds = (Formula("sum", 1, *(Formula("exp", one) for one in own)) for own in against)
+        return [times(-1, Formula("ln", each)) for each in odds]
+    scale = np.log2(len(code)) if rule == "loss" else 1
     return [
-        f"-{np.log2(len(code)) / len(odds):.8g} * ({loss})"
-        for odds, loss in zip(against, losses, strict=True)
+        times(-scale / len(own), Formula("sum", *(Formula("softplus", x) for x in own))) for own in against
     ]
+
+
+def _sigmoid(logit: Formula) -> Formula:
+    return Formula("over", 1, Formula("sum", 1, Formula("exp", times(-1, logit))))

@@ -39,7 +39,7 @@ def read_model(source: str | Path | Model) -> Model:
     except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
         raise _damaged(path, f"it does not follow format 1: {error!r}") from None
     try:
-        return Model.model_validate(content)
+        return Model.model_validate(content | {"file": path.resolve()})
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))

@@ -1,6 +1,7 @@
 """A fitted model: everything needed to predict. Validation returns it, and all else reads it."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -8,11 +9,22 @@ from pydantic import Field, model_validator
 
 from rarefit.features import AnyBlock, Category, Embedding, Features, Layout, Number
 from rarefit.images import Provenance
-from rarefit.model.equation import equation
+from rarefit.model.equation import Equation
 from rarefit.model.outcome import AnyOutcome, Classes
+from rarefit.model.printers import Text, literal
 from rarefit.rows import Predictions
 from rarefit.sheets import LabelScheme
 from rarefit.stored import Matrix, Stored, Vector, require_length
+
+
+class Update(Stored):
+    """One recalibration of `model` on `sheet`: each score became slope * score + shift."""
+
+    model: str
+    sheet: str
+    method: str
+    slope: Vector
+    shift: Vector
 
 
 class Model(Stored):
@@ -33,6 +45,9 @@ class Model(Stored):
     average: Vector | None = None  # The training mean of each term, from which contributions are measured.
     options: dict[str, Any] = Field(default={})
     versions: dict[str, str] = Field(default={})
+    imported_from: str | None = None
+    updated_from: tuple[Update, ...] = ()  # The latest is last.
+    file: Path | None = Field(default=None, exclude=True)  # Where it was opened. It is not saved.
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -60,6 +75,17 @@ class Model(Stored):
         return list(self.outcome.names)
 
     @property
+    def name(self) -> str:
+        """That of its run folder, or of its file."""
+        file = self.file or Path("model")
+        return file.parent.name if file.name == "model.json" else file.stem
+
+    @property
+    def title(self) -> str:
+        kind = "imported equation" if self.imported_from else "model"
+        return f"the {kind} in {self.name}" if self.file else f"a saved {kind}"
+
+    @property
     def task(self) -> str:
         if isinstance(self.outcome, Classes):
             return "multiclass"
@@ -76,11 +102,27 @@ class Model(Stored):
         return next((block.provenance for block in self.blocks if isinstance(block, Embedding)), None)
 
     @property
+    def expression(self) -> Equation:
+        return Equation.of(self.layout, self.coef, self.intercept, self.outcome)
+
+    @property
     def equation(self) -> str:
         """The whole model as plain text, from which a risk can be computed by hand."""
         positive = self.labels.positive if self.labels else {}
         horizon = "" if self.horizon is None else f"# The risk is of the event by time {self.horizon:g}.\n"
-        return horizon + equation(self.layout, self.coef, self.intercept, self.outcome, positive)
+        remarks = [f"# It is the risk of {literal(one)}." for one in positive.values() if len(positive) == 1]
+        return horizon + Text(self.expression).write(remarks)
+
+    @property
+    def assumptions(self) -> list[str]:
+        """For each label or class, the population that its risks are right for."""
+        by = "" if self.horizon is None else f" by {self.time_column or 'time'} = {self.horizon:g}"
+        return [
+            f"{name}: the imported equation does not say what prevalence its risks assume"
+            if np.isnan(share)
+            else f"{name}: risks assume a prevalence of {share:.2%}{by}"
+            for name, share in zip(self.names, self.outcome.prevalence, strict=True)
+        ]
 
     def score(self, features: Features) -> Predictions:
         products = features.times(self.coef)

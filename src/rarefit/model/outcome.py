@@ -26,13 +26,14 @@ _SLOPE_SD = 0.5
 _CLASS_SLOPE_SD = 3.0
 _CLASS_SHIFT_SD = 1.0
 _POOLED_BINS = 400
+FEWEST_TO_UPDATE = 5  # Patients on each side.
 
 
 class Outcome(Stored):
-    """Every array has an entry for each name. `prevalence` is what the risks assume."""
+    """Every array has an entry for each name. `prevalence` is what the risks assume, or NaN if unknown."""
 
     names: Annotated[tuple[str, ...], Field(min_length=1)]
-    prevalence: Vector
+    prevalence: VectorWithGaps
     slope: Vector
     shift: Vector
 
@@ -114,6 +115,19 @@ class Labels(Outcome):
                 threshold[k] = rule.choose(y, risk, stated, rows.weights)
         return self.but(prevalence=prevalence, threshold=threshold)
 
+    def updated(
+        self, scores: NDArray, rows: Rows, slope_sd: float, rule: ThresholdRule, population: NDArray
+    ) -> Self:
+        """Calibrated and decided anew. A label with too few patients, or reversed risks, stays as it is."""
+        shift, slope = fit_line(rows.targets.T, (scores * self.slope + self.shift).T, rows.weights, slope_sd)
+        sizes = [min(rows.count_patients(y == 1), rows.count_patients(y == 0)) for y in rows.targets.T]
+        moved = (np.array(sizes) >= FEWEST_TO_UPDATE) & (slope > 0)
+        new = self.but(slope=self.slope * slope, shift=self.shift * slope + shift)
+        new = new.decided(scores, rows, rule, population)
+        new = new.but(threshold=np.where(np.ptp(scores, axis=0), new.threshold, np.nan)).restated(population)
+        fields = ("slope", "shift", "threshold", "prevalence")
+        return self.but(**{one: np.where(moved, getattr(new, one), getattr(self, one)) for one in fields})
+
     def restated(self, population: NDArray) -> Self:
         """For another prevalence of each label (NaN: as it is). It flags the same rows."""
         moved = ~np.isnan(population) & (self.prevalence > 0) & (self.prevalence < 1)
@@ -182,12 +196,18 @@ class Classes(Outcome):
         plain = scoring_rule(self.code) in ("softmax", "pairs")
         return self.with_temperature(scores, rows, None if plain else np.zeros(len(self.names)))
 
-    def with_temperature(self, scores: NDArray, rows: Rows, expected_shift: NDArray | None = None) -> Self:
+    def with_temperature(
+        self,
+        scores: NDArray,
+        rows: Rows,
+        expected_shift: NDArray | None = None,
+        slope_sd: float = _CLASS_SLOPE_SD,
+    ) -> Self:
         """Shifts are 0, or are fitted under a normal prior around `expected_shift`."""
         classes, n_classes = rows.targets, len(self.names)
         weight = np.ones(len(rows)) if rows.weights is None else rows.weights
         centre = np.r_[1.0, () if expected_shift is None else expected_shift]
-        precision = np.r_[_CLASS_SLOPE_SD**-2, np.full(len(centre) - 1, _CLASS_SHIFT_SD**-2)]
+        precision = np.r_[slope_sd**-2, np.full(len(centre) - 1, _CLASS_SHIFT_SD**-2)]
         scores = scores - np.take_along_axis(scores, classes[:, None], axis=1)
         observed, free = np.bincount(classes, weight, n_classes), slice(len(centre))
 
@@ -216,6 +236,19 @@ class Classes(Outcome):
         n_classes = len(self.names)
         sizes = np.bincount(rows.targets, rows.weights, n_classes)
         return self.but(prevalence=sizes / sizes.sum(), precedence=class_precedence(rows.targets, n_classes))
+
+    def updated(self, scores: NDArray, rows: Rows, slope_sd: float, *_: object) -> Self:
+        """Calibrated anew, with one slope and a shift for each class, unless the rows have too few."""
+        known = (rows.targets >= 0) & (rows.targets < len(self.names))
+        scores, rows = scores[known], rows.take(known)
+        if (
+            sum(rows.count_patients(rows.targets == k) >= FEWEST_TO_UPDATE for k in range(len(self.names)))
+            < 2
+        ):
+            return self
+        line = self.with_temperature(scores * self.slope + self.shift, rows, 0 * self.shift, slope_sd)
+        new = self.but(slope=self.slope * line.slope, shift=self.shift * line.slope + line.shift)
+        return new.decided(scores, rows)
 
     def restated(self, population: NDArray) -> Self:
         """For a population with these shares of the classes, by Bayes' rule."""

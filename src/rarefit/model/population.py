@@ -1,12 +1,16 @@
 """`--prevalence`: the population that risks are restated for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rarefit.metrics.risks import odds_factor
 from rarefit.model.model import Model
-from rarefit.notes import RarefitError
-from rarefit.text import quoted
+from rarefit.notes import Note, RarefitError
+from rarefit.text import percent, quoted
+
+_FEWEST_ROWS = 20
+_TOLERATED = 1.25  # A factor on the odds.
 
 
 def parse_prevalence(given: Sequence[str], names: Sequence[str], task: str) -> np.ndarray:
@@ -24,9 +28,29 @@ def restated(model: Model, given: Sequence[str]) -> Model:
     if not given:
         return model
     population = _parse(given, model.names)
+    if (np.isnan(model.outcome.prevalence) & (population > 0)).any():
+        raise RarefitError(
+            "--prevalence cannot restate an imported equation, which does not say what it assumes. "
+            "Recalibrate it on patients with known outcomes, with `rarefit update`."
+        )
     if model.task == "multiclass":
         population = _class_shares(population, model.outcome.prevalence)
     return model.with_outcome(model.outcome.restated(population))
+
+
+def contradictions(model: Model, given: Sequence[str], risk: np.ndarray) -> Iterator[Note]:
+    """Restating is right only if cases were oversampled. Other patients already get other risks."""
+    for name, stated, own in zip(model.names, _parse(given, model.names), risk.T, strict=True):
+        if len(own) < _FEWEST_ROWS or not abs(own.mean() - stated) > 3 * own.std() / len(own) ** 0.5:
+            continue
+        if not 1 / _TOLERATED < odds_factor(own.mean(), stated) < _TOLERATED:
+            message = (
+                f"The mean risk of {name!r} in these rows is {percent(own.mean())}, but --prevalence says "
+                f"{percent(stated)}. The option is for a model whose cases were oversampled; for older or "
+                "sicker patients it counts the difference twice. If these rows are the population, leave it "
+                "out, or recalibrate the model on known outcomes with `rarefit update`."
+            )
+            yield Note("warning", "prevalence", name, message)
 
 
 def _class_shares(shares: np.ndarray, trained: np.ndarray) -> np.ndarray:

@@ -1,53 +1,102 @@
-"""The sections that set results side by side: weightings, strategies, subgroups and sites."""
+"""The sections that set results side by side: models, weightings, strategies, subgroups and sites."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from rarefit.metrics.measure import Measured
 from rarefit.metrics.names import KEY_METRICS, METRICS
 from rarefit.metrics.observed import MACRO
 from rarefit.report import plot_metric
+from rarefit.report.curves import plot_overlaid
 from rarefit.report.facts import Facts, Training
 from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.html import Block, Cell, Drawer, Figure, Row, Table, Text
-from rarefit.report.lookup import MOST_OPEN, STRATEGIES, Estimates, Results, by_label
+from rarefit.report.html import Block, Cell, Columns, Drawer, Figure, Row, Table, Text
+from rarefit.report.lookup import MOST_OPEN, STRATEGIES, Estimates, Results, by_label, first_of, in_quotes
 from rarefit.text import count, decimal, listed, percent, significant
 
-_MOST_DRAWN = 40
+_MOST_DRAWN, _MOST_OVERLAID = 40, 6
 _MOST_ROWS = 600  # In all the tables for single labels together.
 _LABEL_METRICS = [*KEY_METRICS, "log_loss"]
 _CLASS_METRICS = ["accuracy", "balanced_accuracy", "log_loss"]
+_COMPARED = {"auroc": 1, "brier": -1, "log_loss": -1, "net_benefit": 1}  # The sign of an improvement.
+_OVERLAYS = {
+    "roc": ("ROC curves", "The nearer the top left corner, the better the ranking."),
+    "calibration": ("Calibration", "Right risks lie on the diagonal."),
+    "grid": ("Decision curves", "The higher, the better. The grey dashes flag everyone."),
+}
 _SPLITS = {"cv": "in cross-validation", "test": "on the test set"}
 
 
 def comparison_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
-    """`--compare`: each weighting or strategy, then the paired differences."""
-    table, overall, is_classes = results.measured.comparison, results.overall, facts.task == "multiclass"
-    if table.empty:
+    """Which variant is better; then their curves, their results and the paired differences."""
+    measured, overall, is_classes = results.measured, results.overall, facts.task == "multiclass"
+    if measured.comparison.empty:
         return []
-    if is_classes:
-        variants = _Rivals.of(
-            table, "variant", "Strategy", ["error", *_CLASS_METRICS[1:], "learners", "seconds"]
-        )
-    else:
-        variants = _Rivals.of(table, "variant", "Weights", _LABEL_METRICS)
-    plain, paired = (
-        variants.only([n for n in variants.estimates if (" minus " in n) == is_paired])
-        for is_paired in (False, True)
-    )
+    paired_metrics = _CLASS_METRICS if is_classes else [*_COMPARED, *_LABEL_METRICS[1:-1]]
+    own_metrics = ["error", *_CLASS_METRICS[1:], "learners", "seconds"] if is_classes else paired_metrics
+    variants = _Rivals.of(measured.comparison, "variant", "Variant", own_metrics)
+    plain = variants.only(list(measured.overlays))
+    paired = variants.only([name for name in variants.estimates if name not in measured.overlays])
     caption = "Paired on the same patients. An interval that includes 0 shows no clear difference."
+    caption += "" if is_classes else " Net benefit is at this report’s threshold, or else at the prevalence."
+    where = _SPLITS[results.split]
+    drawn = {label: _overlays(measured, label, gallery) for label in results.validated[:_MOST_OVERLAID]}
     blocks: list[Block] = [
-        *plain.chart(overall, f"by {variants.noun.lower()}", gallery),
-        plain.table("On the same folds", overall, STRATEGIES if is_classes else {}),
-        replace(paired, metrics=_CLASS_METRICS if is_classes else _LABEL_METRICS).table(
-            "Differences", overall, {}, caption
-        ),
+        *map(Text, verdicts(measured)),
+        *(drawn.pop(overall, None) or plain.chart(overall, f"by variant, {where}", gallery)),
+        plain.table(f"On the same rows, {where}", overall, STRATEGIES if is_classes else {}),
+        replace(paired, metrics=paired_metrics).table("Differences", overall, {}, caption),
+        *(Drawer(f"Curves for {label}", figures) for label, figures in drawn.items()),
     ]
     if overall == MACRO and not is_classes and len(results.counts) * len(variants.estimates) <= _MOST_ROWS:
         blocks.append(Drawer("Each label", [variants.table(label, label, {}) for label in results.validated]))
     return blocks
+
+
+def verdicts(measured: Measured) -> Iterator[str]:
+    """For each variant after the first, whether it is better, by the 95% intervals of the differences."""
+    label, tables = measured.metrics["label"].iloc[-1], by_label(measured.comparison, "variant")
+    first, *others = measured.overlays or [""]
+    for name in others:
+        estimates, sides = Estimates(tables[f"{name} minus {first}"]), defaultdict(list)
+        for metric, sign in _COMPARED.items():
+            value, low, high = estimates.bounds(label, metric)
+            if estimates.has(label, metric):
+                clear = min(abs(low), abs(high)) > 1e-9 and low * high > 0
+                words = METRICS[metric].name.replace("Log", "log").replace("Net", "net")
+                sides[(name if sign * value > 0 else first) if clear else None].append(words)
+        clauses = [
+            f"{in_quotes(one)} is better than {in_quotes(other)} in {listed(sides[one])}"
+            for one, other in ((name, first), (first, name))
+            if sides[one]
+        ]
+        if sides[None]:
+            both = "they" if clauses else f"{in_quotes(name)} and {in_quotes(first)}"
+            clauses.append(f"{both} cannot be told apart in {listed(sides[None])}")
+        gain = f" AUROC, {name} minus {first}: {estimates.text(label, 'auroc')}."
+        gain = gain if abs(estimates.value(label, "auroc")) > 1e-9 else ""
+        if clauses:
+            yield f"{'On average, ' if label == MACRO else ''}{'; '.join(clauses)}.{gain}"
+
+
+def _overlays(measured: Measured, label: str, gallery: Gallery) -> list[Block]:
+    figures = []
+    for kind, (title, caption) in _OVERLAYS.items():
+        # A score that only ranks has neither calibration nor net benefit.
+        needed, overlays = "roc" if kind == "roc" else "calibration", measured.overlays.items()
+        tables = {
+            name: by_label(own[kind])[label] for name, own in overlays if label in by_label(own[needed])
+        }
+        if len(tables) > 1:
+            title += first_of(4, len(tables), "first")
+            draw = partial(gallery.draw, f"compared {kind} {label}", plot_overlaid, tables, kind=kind)
+            figures.append(draw((270, 250), title=title, caption=caption, alt=f"{title}: {listed(tables)}."))
+    return [Columns(figures, narrow=True)]
 
 
 def subgroup_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:

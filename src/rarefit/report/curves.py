@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,6 +95,25 @@ def plot_decision_curve(table: pd.DataFrame, ax: Axes) -> Axes:
     ax.set(xlim=(0, right), ylim=(-120 * top, 1080 * top))
     ax.xaxis.set_major_formatter(as_percent)
     dress(ax, "Risk at which one would act", "Net positives found per 1,000")
+    return ax
+
+
+def plot_overlaid(tables: Mapping[str, pd.DataFrame], ax: Axes, kind: str) -> Axes:
+    """Up to four models' "roc", "calibration" or "grid" (decision) curves, by name."""
+    plots: dict[str, Any] = {
+        "roc": (plot_roc, "false_positive_rate", "sensitivity", 1, "lower right"),
+        "calibration": (plot_calibration, "risk", "observed", 1, "upper left"),
+        "grid": (plot_decision_curve, "threshold", "net_benefit", 1000, "upper right"),
+    }
+    plot, x, y, scale, corner = plots[kind]
+    plot(pd.concat(tables.values()).sort_values(x), ax)  # For its guides, and axes that suit every curve.
+    for artist in [ax.lines[-1], *ax.collections]:
+        artist.remove()
+    lines = [
+        ax.plot(table[x].to_numpy(), scale * table[y].to_numpy(), dashes, color=colour, linewidth=2)[0]
+        for table, (colour, dashes, _) in zip(tables.values(), _LINES, strict=False)
+    ]
+    ax.legend(lines, [short(name, 22) for name in tables][: len(lines)], loc=corner, frameon=False)
     return ax
 
 

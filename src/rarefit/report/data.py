@@ -19,7 +19,9 @@ def label_blocks(facts: Facts, gallery: Gallery) -> list[Block]:
 
 
 def label_table(facts: Facts) -> Table:
-    weighs = facts.task != "multiclass" and set(facts.measured) != {"test"}  # Evaluation weighs nothing.
+    weighs = facts.task != "multiclass" and not facts.command.startswith(
+        ("rarefit evaluate", "rarefit update")
+    )
     rows = [
         [
             row.label,

@@ -138,10 +138,10 @@ class Page:
     holds_rows: bool = False
 
     def html(self) -> str:
-        return _TEMPLATES.get_template("page.html").render(page=self)
+        return TEMPLATES.get_template("page.html").render(page=self)
 
 
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader("rarefit.report"),
     autoescape=True,
     undefined=StrictUndefined,

@@ -37,15 +37,8 @@ def training_methods(facts: Facts, training: Training) -> list[Block]:
     )
 
 
-def evaluation_methods(facts: Facts, scored_by: str) -> list[Block]:
-    return _paragraph(
-        facts,
-        [
-            f"We evaluated {scored_by} for {facts.subject}, without refitting.",
-            _sample(facts),
-            *_design(facts),
-        ],
-    )
+def evaluation_methods(facts: Facts, opening: str) -> list[Block]:
+    return _paragraph(facts, [opening, _sample(facts), *_design(facts)])
 
 
 def provenance_blocks(facts: Facts) -> list[Block]:
@@ -151,6 +144,8 @@ def _validation(facts: Facts, training: Training) -> Iterator[str]:
         )
     elif len(training.cv.repeats) > 1:
         yield "Estimates were averaged over the repeats, and the final model was tuned on all of them."
+    if training.options.added:
+        yield f"The procedure was repeated without {listed(training.options.added)}, on the same folds."
     if facts.population:
         yield "The model's intercept was moved to the population's prevalence."
     if training.test:

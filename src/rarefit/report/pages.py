@@ -2,12 +2,13 @@
 
 import pandas as pd
 
+from rarefit.model import Model
 from rarefit.report import data, methods, plot_contributions, summary
-from rarefit.report.comparisons import comparison_blocks, subgroup_blocks, weighting_blocks
+from rarefit.report.comparisons import comparison_blocks, subgroup_blocks, verdicts, weighting_blocks
 from rarefit.report.facts import Facts, Training
 from rarefit.report.gallery import Gallery, rows_size
 from rarefit.report.html import Block, Card, Columns, Figure, Page, Section, Tile
-from rarefit.report.lookup import Results
+from rarefit.report.lookup import Results, in_quotes
 from rarefit.report.model import model_blocks
 from rarefit.report.performance import performance_blocks
 from rarefit.report.summary import check_blocks, distrust_card
@@ -27,13 +28,14 @@ def training_report(facts: Facts, training: Training) -> dict[str, str]:
         summary.trained_card(facts, training),
         summary.features_card(training),
         summary.performance_card(facts, headline, others),
+        *(_verdict_cards(headline, *facts.messages("added")[:3]) if training.options.added else []),
         distrust_card(facts, headline, training),
     ]
     sections = [
         Section("Data", data.label_blocks(facts, gallery)),
         *(Section(_SPLITS[each.split], performance_blocks(facts, each, gallery)) for each in splits),
         Section("Weighting", weighting_blocks(facts, training)),
-        Section("Comparison", comparison_blocks(facts, splits[-1], gallery)),
+        Section("Comparison", [one for each in splits for one in comparison_blocks(facts, each, gallery)]),
         Section("Subgroups", [block for each in splits for block in subgroup_blocks(facts, each, gallery)]),
         Section("Model", model_blocks(training.explanation, gallery)),
         Section("Checks", check_blocks(facts.notes)),
@@ -44,26 +46,46 @@ def training_report(facts: Facts, training: Training) -> dict[str, str]:
     return {"report.html": page.html(), "equation.txt": training.explanation.equation, **gallery.files}
 
 
-def evaluation_report(facts: Facts, scored_by: str) -> dict[str, str]:
-    """`scored_by` completes "We evaluated ...", as in "the model in run-1"."""
-    gallery, results = Gallery(), Results(facts.measured["test"])
+def evaluation_report(facts: Facts, scored_by: str, updated: Model | None = None) -> dict[str, str]:
+    """`scored_by` completes "We evaluated ...", as in "the model in run-1". It became `updated`, if given."""
+    gallery, results = Gallery(), Results(*facts.measured.values())
     lead = f"Measured on {facts.sample.size} from {facts.sample.name}."
-    what = f"{scored_by[0].upper()}{scored_by[1:]}. {summary.data_sentence(facts)}"
+    what = scored_by[0].upper() + scored_by[1:]
+    did = f"We evaluated {scored_by} for {facts.subject}, without refitting."
+    if updated:
+        parts = "intercept and slope" if updated.updated_from[-1].method == "slope" else "intercept"
+        what += f", with its {parts} refitted on these rows. The results after updating are cross-validated"
+        did = (
+            f"We recalibrated the {parts} of {scored_by} for {facts.subject}, and measured the result by "
+            "five-fold cross-validation that kept each patient in one fold."
+        )
+    elif others := list(results.measured.overlays)[1:]:
+        what += f". Only the comparison covers {listed(map(in_quotes, others))}"
+        did += f" It was compared with {listed(others)} by paired differences on the same rows."
+    what += f". {summary.data_sentence(facts)}"
     cards = [
-        Card("What was evaluated", [what, *facts.messages("prevalence")]),
+        Card("What was evaluated", [what, *facts.messages("prevalence")[:1]]),
+        *_verdict_cards(results),
         summary.performance_card(facts, results),
         distrust_card(facts, results),
     ]
     sections = [
         Section("Data", data.label_blocks(facts, gallery)),
+        Section("Before and after" if updated else "Comparison", comparison_blocks(facts, results, gallery)),
         Section("Performance", performance_blocks(facts, results, gallery)),
         Section("Subgroups", subgroup_blocks(facts, results, gallery)),
         Section("Checks", check_blocks(facts.notes)),
-        Section("Methods", methods.evaluation_methods(facts, scored_by)),
+        Section("Methods", methods.evaluation_methods(facts, did)),
     ]
     tiles, picture = summary.tiles(facts, results), summary.picture(facts, results, gallery)
-    page = Page("Evaluation report", f"Predicting {facts.subject}", lead, tiles, cards, picture, sections)
-    return {"report.html": page.html(), **gallery.files}
+    kind = "Update report" if updated else "Evaluation report"
+    page = Page(kind, f"Predicting {facts.subject}", lead, tiles, cards, picture, sections)
+    equation = {"equation.txt": updated.equation} if updated else {}
+    return {"report.html": page.html(), **equation, **gallery.files}
+
+
+def _verdict_cards(results: Results, *more: str) -> list[Card]:
+    return [Card("Which is better", sentences)] if (sentences := [*verdicts(results.measured), *more]) else []
 
 
 def audit_report(facts: Facts, together: pd.DataFrame, missing: pd.DataFrame) -> dict[str, str]:
@@ -99,7 +121,9 @@ def audit_report(facts: Facts, together: pd.DataFrame, missing: pd.DataFrame) ->
 _MOST_COLUMNS = 12
 
 
-def contribution_figures(table: pd.DataFrame, of_classes: bool = False) -> dict[str, str]:
+def contribution_figures(
+    table: pd.DataFrame, of_classes: bool = False, averaged: bool = True
+) -> dict[str, str]:
     """A chart for each case and label, and report.html to hold them, as text by path.
 
     `table` has `case`, `label`, `column`, `value`, `contribution`, `logit` and `risk`, with the
@@ -108,8 +132,9 @@ def contribution_figures(table: pd.DataFrame, of_classes: bool = False) -> dict[
     gallery = Gallery()
     charts: list[Block] = [_chart(rows, gallery) for _, rows in table.groupby(["case", "label"], sort=False)]
     total = "of one class against the others on average; its risk depends on every class’s"
+    beside = "an average case" if averaged else "a case of zeros and reference levels"
     reading = (
-        "Each bar is one column’s part of the log odds, beside an average case. With the baseline, the bars "
+        f"Each bar is one column’s part of the log odds, beside {beside}. With the baseline, the bars "
         f"add up to the case’s log odds, {total if of_classes else 'which give its risk'}. They show what "
         "the model used, not what caused the outcome."
     )

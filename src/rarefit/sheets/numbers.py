@@ -39,9 +39,9 @@ _DICOM_AGE = re.compile(r"\d{3}[DWMY]")
 _DAYS = {"d": 1.0, "w": 7.0, "m": 365.25 / 12, "y": 365.25}
 _PERIOD = re.compile(r"(d|day|w|wk|week|mo|mon|mth|month|y|yr|year)s?")
 _FLAGS = ("H", "L", "HH", "LL")
-_CODES = {float(digit * n) for digit in "789" for n in range(1, 10)} | {666, 6666}
-_CODES |= {float("9" * n + end) for n in range(1, 9) for end in ("5", "6", "7", "8", ".9", ".99")}
-_CODES |= {-code for code in (1, 2, 3, 4, 5, 6, 66, *_CODES)}
+CODES = {float(digit * n) for digit in "789" for n in range(1, 10)} | {666, 6666}
+CODES |= {float("9" * n + end) for n in range(1, 9) for end in ("5", "6", "7", "8", ".9", ".99")}
+CODES |= {-code for code in (1, 2, 3, 4, 5, 6, 66, *CODES)}
 
 
 @dataclass(frozen=True)
@@ -186,9 +186,9 @@ def _factor(unit: str, theirs: np.ndarray, usual: str, ours: np.ndarray) -> floa
 def missing_codes(numbers: Numbers) -> list[float]:
     """The values such as 999 or -99 that lie far outside the rest of a column."""
     values, counts = numbers.distinct
-    if len(values) < 3 or _CODES.isdisjoint(values[[0, 1, -2, -1]].tolist()):
+    if len(values) < 3 or CODES.isdisjoint(values[[0, 1, -2, -1]].tolist()):
         return []
-    coded, found = np.isin(values, list(_CODES)), np.zeros(len(values), bool)
+    coded, found = np.isin(values, list(CODES)), np.zeros(len(values), bool)
     for code in sorted(values[coded], key=abs):
         kin = coded & (values / code >= 1)
         other_end = coded & (values <= -9 if code > 0 else values >= 999)
@@ -211,4 +211,4 @@ def is_missing_code(value: float, low: float, median: float, high: float, repeat
     long_tail = median == low and high - low > 9  # An amount that is mostly zero.
     reach = max(high - low, (2 if repeated and not long_tail else 5) * abs(end - median))
     far = not low <= value <= high and abs(value - end) >= reach > 0 and abs(value) > 1.75 * abs(end)
-    return value in _CODES and (far or (value < 0 <= low and (repeated or value <= -9)))
+    return value in CODES and (far or (value < 0 <= low and (repeated or value <= -9)))

@@ -35,8 +35,8 @@ class Variant:
     """
 
     predictions: Predictions
-    learners: int
-    seconds: float
+    learners: int = 0
+    seconds: float = 0
 
 
 @dataclass(frozen=True)

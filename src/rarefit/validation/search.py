@@ -1,6 +1,6 @@
 """The candidate models that a validated fit may choose from, and how the user's options set them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -128,6 +128,19 @@ class Search:
             strategies = strategies[:1]
         candidates = replace(self.candidates, strategy=strategies, blocks=blocks)
         return features, replace(self, candidates=candidates, variants=variants)
+
+    def without(self, features: Features, columns: Collection[str]) -> tuple[Features, Self]:
+        """As `over`, without some columns and their curves and pairs."""
+        kept = [b for b in features.blocks if b.group in ("columns", "embedding") and b.name not in columns]
+        if not kept or not {*columns} <= {block.name for block in features.blocks}:
+            raise RarefitError("--added needs other features to add to, which must not determine it exactly.")
+        named = tuple(pair for pair in self.shapes.named if not {*pair} & {*columns})
+        bending = self.shapes.bending and tuple(name for name in self.shapes.bending if name not in columns)
+        shapes = replace(
+            self.shapes, named=named, bending=bending, flexible=self.shapes.flexible and bending != ()
+        )
+        fewer = Features(tuple(kept), {block.name: features.values[block.name] for block in kept})
+        return replace(self, shapes=shapes).over(fewer)
 
 
 def _compared(scheme: LabelScheme, options: Options) -> list[str]:
