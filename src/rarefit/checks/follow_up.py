@@ -16,6 +16,7 @@ _FOLLOW_UP = re.compile(
 )
 _BARE_TIME = re.compile(rf"\w{{0,3}}time\d?( {_UNIT})?|{_UNIT}( to \w+)?|t2?|t?stop|exit|tenure|duration")
 _BEFORE_BASELINE = re.compile(r"\b(age|since|ago|prior|previous|before|last)\b")
+_COUNTER = re.compile(r"#|\b(no|nr|num|number|count|visits?)$")
 _EVENT = re.compile(r"status|event|death|dead|died|delta")
 
 
@@ -67,7 +68,7 @@ def _evidence(events: np.ndarray, others: np.ndarray, earlier: float) -> int:
 def _support(name: str, label: str, n_values: int) -> int:
     """From 0 to 2, how plainly a name says follow-up time."""
     if _FOLLOW_UP.search(name):
-        return 2
+        return 0 if _COUNTER.search(name) else 2
     if _BEFORE_BASELINE.search(name) or n_values < 20:
         return 0
     if len(label) > 2 and label in name and re.search(_UNIT, name):
