@@ -2,6 +2,7 @@
 
 Each is timed as a whole program, start-up included, and rarefit starts from an empty cache. The peers run the
 whole network. OpenVINO's model is converted before the clock starts. Name a case to run only that one.
+The case `copies` times the search for near-copies, up to the size of the NIH archive.
 """
 
 import os
@@ -132,11 +133,49 @@ def compare(case: str) -> list[list]:
     ]
 
 
+def search_copies(count: int) -> list[list]:
+    """Invented thumbnails and vectors, of which 1,000 are recompressed copies and 1,000 cropped ones.
+
+    Their vectors correlate with the originals' at .7 and .45, as those of chest films did once whitened.
+    """
+    from rarefit.images.likeness import find_copies
+
+    rng = np.random.default_rng(0)
+    latent = rng.standard_normal((count, 256), np.float32)
+    smooth = np.exp(-(np.subtract.outer(np.arange(48), np.arange(48)) ** 2) / [[[50]], [[2]]]).astype("f4")
+    thumbnails = np.empty((count, 48, 48), np.uint8)
+    for rows in np.array_split(np.arange(count), 100):
+        layers = smooth @ rng.standard_normal((len(rows), 2, 48, 48), np.float32) @ smooth
+        thumbnails[rows] = (128 + 3 * layers.sum(axis=1)).clip(0, 255)
+    for row in range(2000):
+        box, alike = ((0, 0, 48, 48), 0.7) if row < 1000 else ((2, 3, 45, 46), 0.45)
+        copy = np.asarray(Image.fromarray(thumbnails[row]).resize((48, 48), box=box))
+        thumbnails[2000 + row] = copy | rng.integers(2, size=(48, 48))
+        latent[2000 + row] = alike * latent[row] + (1 - alike**2) ** 0.5 * latent[2000 + row]
+    vectors, table = latent @ rng.standard_normal((256, 1152), np.float32), []
+    for evidence, pixels in ("Pixels", thumbnails), ("Vectors alone", None):
+        start = time.process_time()
+        groups = find_copies(vectors, pixels)
+        seconds, found = time.process_time() - start, groups[:2000] == groups[2000:4000]
+        n_false = int(count - len(np.unique(groups)) - found.sum())
+        table.append(
+            [f"{count:,}", evidence, seconds, int(found[:1000].sum()), int(found[1000:].sum()), n_false]
+        )
+    return table
+
+
 if __name__ == "__main__":
-    if len(sys.argv) == 3:  # A peer, in a process of its own.
+    if len(sys.argv) == 3 and sys.argv[1] in globals():  # A peer, in a process of its own.
         globals()[sys.argv[1]](sorted(Path(sys.argv[2], "images").iterdir()), Path(sys.argv[2]))
-    else:
+        sys.exit()
+    cases = sys.argv[1:] or [*CASES, "copies"]
+    if embedded := [case for case in cases if case != "copies"]:
         print_table(
             ["Files", "Program", "Images/s", "Time / rarefit's", "CPU time / rarefit's", "Lowest cosine"],
-            (row for case in sys.argv[1:] or CASES for row in compare(case)),
+            (row for case in embedded for row in compare(case)),
+        )
+    if "copies" in cases:
+        print_table(
+            ["Images", "Evidence", "CPU seconds", "Recompressed, of 1,000", "Cropped, of 1,000", "False"],
+            (row for count in (14_015, 112_120) for row in search_copies(count)),
         )

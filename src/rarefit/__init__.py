@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rarefit.commands.evaluate import evaluate as evaluate
     from rarefit.commands.export import export as export
     from rarefit.commands.importing import import_equation as import_equation
+    from rarefit.commands.index import index as index
     from rarefit.commands.load import load as load
     from rarefit.commands.predict import predict as predict
     from rarefit.commands.train import train as train
@@ -26,6 +27,7 @@ _HOMES = {
     **{name: f"commands.{name}" for name in ("audit", "embed", "evaluate", "load", "predict", "train")},
     "export": "commands.export",
     "import_equation": "commands.importing",
+    "index": "commands.index",
     "update": "commands.update",
     **dict.fromkeys(
         ("AdditiveClassifier", "CodeClassifier", "GroupedStratifiedKFold", "LogisticClassifier"), "estimators"

@@ -24,7 +24,7 @@ _JOIN = "train evaluate update predict explain"
 _EMBED = f"{_JOIN} embed"
 _MEASURE = "train evaluate update"
 _FILES = f"{_READ} import"
-_WRITE = f"{_FILES} embed demo export"
+_WRITE = f"{_FILES} embed index demo export"
 
 # Centre and width, in Hounsfield units.
 _CT_WINDOWS = {
@@ -219,6 +219,12 @@ class Options:
     window: tuple[float, float] | None = _option(
         IMAGES, "NAME|C,W", f"The grey window, as centre and width, or for CT: {', '.join(_CT_WINDOWS)}.",
         "train embed", read=_window)
+    per: str | None = _option(
+        IMAGES, "COL", "Pool the images of each study, lesion or patient into one case. Default for a saved "
+        "model: as in training. 'none' turns it off.", _JOIN)
+    review: str | None = _option(
+        IMAGES, "FILE.html", "Write a page of input images, worst errors and copies. It shows patients.",
+        "train evaluate")
     skip_bad_images: bool = _option(
         IMAGES, "", "Go on without missing or unreadable images.", _EMBED, False, _switch)
 
@@ -331,7 +337,7 @@ class Options:
 
     def recorded(self, names: Iterable[str]) -> dict[str, Any]:
         """Some options as JSON values. Where the work ran and was written is no part of the result."""
-        wanted = set(names) - {"out", "force", "scheduler"}
+        wanted = set(names) - {"out", "force", "scheduler", "review"}
         kept = [name for name in DECLARED if name in wanted]
         return {name: _plain(getattr(self, name), DECLARED[name].names_file) for name in kept}
 

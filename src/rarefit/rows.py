@@ -129,3 +129,13 @@ def in_row_blocks(n_rows: int, width: int) -> list[slice]:
     """Slices of the rows, so short that `width` numbers for each row stay small."""
     step = max(1, _CELLS_AT_ONCE // max(width, 1))
     return [slice(start, start + step) for start in range(0, max(n_rows, 1), step)]
+
+
+def linked(count: int, first: NDArray, second: NDArray) -> NDArray:
+    """Numbers from 0 for `count` things, equal for those that a chain of pairs (first, second) connects."""
+    if np.array_equal(first, second):
+        return np.arange(count)
+    from scipy.sparse import coo_array, csgraph  # Slow to import, and seldom needed.
+
+    graph = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1]

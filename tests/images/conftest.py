@@ -59,3 +59,29 @@ def folder(tmp_path):
     ):
         Image.fromarray(pixels).save(folder / f"{number:02}.png")
     return folder
+
+
+@pytest.fixture(scope="session")
+def film():
+    """Write a picture of seeded blotches with fine grain. A DICOM file takes tags."""
+    from PIL import Image
+    from pydicom import Dataset, uid
+
+    def write(path, seed, tone=120, spot=False, **tags):
+        rng = np.random.default_rng(seed)
+        layers = (Image.fromarray(rng.normal(0, 1, (n, n)).astype("f4")).resize((96, 96)) for n in (5, 24))
+        pixels = (tone + sum(w * np.asarray(x) for w, x in zip((25, 12), layers, strict=True))).clip(0, 255)
+        if spot:
+            pixels[24:72, 24:72] = 255
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix != ".dcm":
+            Image.fromarray(pixels.astype(np.uint8)).save(path)
+            return path
+        header = Dataset()
+        header.SOPClassUID = uid.DigitalXRayImageStorageForPresentation
+        header.set_pixel_data(pixels.astype(np.uint8), "MONOCHROME2", 8)
+        header.update(tags)
+        header.save_as(path, enforce_file_format=True)
+        return path
+
+    return write

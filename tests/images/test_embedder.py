@@ -220,7 +220,7 @@ def test_a_file_that_changes_meanwhile_is_not_cached_under_its_old_content(folde
 
 def test_one_picture_in_two_formats_has_one_fingerprint(folder, backbone):
     Image.open(folder / "03.png").save(folder / "copy.tiff")
-    prints = join_all(folder, backbone=backbone).fingerprints
+    prints = join_all(folder, backbone=backbone).copies()
     assert pd.factorize(prints)[0].tolist() == [*range(40), 3]
 
 

@@ -15,7 +15,7 @@ from pydicom.dataset import FileMetaDataset
 import rarefit
 from rarefit import RarefitError
 from rarefit.images import folder_sheet, open_source
-from rarefit.images.embedder import pseudonym
+from rarefit.images.matching import pseudonym
 from rarefit.options import Options
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/1"

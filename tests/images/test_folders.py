@@ -30,6 +30,22 @@ def test_train_and_test_folders_are_no_classes(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "tops, below, splits",
+    [
+        (["Testing", "Training"], ["ill", "well"], ["test", "train"]),
+        (["apprentissage", "essai"], ["0", "1"], ["train", "test"]),
+        (["other", "seg_train", "tuning"], ["ill", "well"], ["test", "train", "valid"]),
+        (["ill", "well"], [f"p{k}" for k in range(6)], None),
+        (["invalid", "valid"], ["."], None),
+    ],
+)
+def test_top_folders_with_the_same_subfolders_are_splits(tmp_path, tops, below, splits):
+    sheet, _ = class_folder_sheet(tree(tmp_path, *(f"{top}/{name}/1.png" for top in tops for name in below)))
+    assert sheet["class"].unique().tolist() == (below if splits else tops)
+    assert (sheet["split"].unique().tolist() if "split" in sheet else None) == splits
+
+
+@pytest.mark.parametrize(
     "names, cause", [(["ill/1.png", "2.png"], "2.png lies in no class"), (["a.txt"], "no PNG")]
 )
 def test_a_folder_without_classes_is_refused(tmp_path, names, cause):

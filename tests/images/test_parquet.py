@@ -30,7 +30,7 @@ def test_anyones_file_joins_by_id(tmp_path, type):
     )
     np.testing.assert_array_equal(joined.vectors, VECTORS[[49, 3, 3, 0]])
     assert joined.provenance == Provenance(dimension=6, recipe=None)
-    assert pd.factorize(joined.fingerprints)[0].tolist() == [0, 1, 1, 2]
+    assert pd.factorize(joined.copies())[0].tolist() == [0, 1, 1, 2]
 
 
 def test_vectors_over_the_budget_stream_into_a_mapped_file(tmp_path, monkeypatch):

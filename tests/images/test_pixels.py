@@ -282,7 +282,7 @@ def test_resizing_keeps_the_edges(tmp_path, backbone):
     wide = np.zeros((100, 300), np.uint8)
     wide[:, :20] = wide[:, -20:] = 255
     (path := tmp_path / "wide.png").write_bytes(saved(wide))
-    [square] = as_seen(path, read_recipe(Options(backbone=backbone))).values()
+    [square] = as_seen(path, read_recipe(Options(backbone=backbone)))[1].values()
     assert square.size == (32, 32) and np.asarray(square)[:, [0, -1]].min() > 240
 
 

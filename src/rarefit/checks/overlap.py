@@ -26,13 +26,14 @@ def check_overlap(study: Study, trains: bool = True) -> Study:
     keys = {"patient": (study.cases.patient_ids, study.test.patient_ids)}
     if key in theirs and not study.id_is_patient:
         keys["image" if holds_images(ours[key]) else "id"] = ours[key].categories, theirs[key].categories
+    pooled = study.image_column != study.id_column
     between = f"between {ours.source} and the test set, {theirs.source}"
     for noun, (our_ids, their_ids) in keys.items():
         if our_ids is None or their_ids is None:
             continue
         shared, rows, their_rows = _shared_ids(our_ids, their_ids)
         pairs = ours.take(rows), theirs.take(their_rows)
-        if noun == "id" and ours[key].is_numeric and not _are_copies(*pairs):
+        if noun == "id" and ours[key].is_numeric and not (pooled or _are_copies(*pairs)):
             continue  # Row numbers start again in each file.
         if not len(rows) or (noun != "image" and are_strangers(*map(traits_of, pairs))):
             message = f"No {noun} is shared {between}."

@@ -141,6 +141,16 @@ def embed(folder: Folder, out: str, **options: Any) -> None:
 
 
 @_command
+def index(folder: Folder, out: str, **options: Any) -> None:
+    """List a folder's images with the patient, study and view in their headers, as a sheet to label."""
+    from rarefit.cli.terminal import say
+
+    say(
+        f"Wrote {len(rarefit.index(folder, out, **options)):,} rows to {out}. It holds patients' identifiers."
+    )
+
+
+@_command
 def explain(model: Model, data: Explained, **options: Any) -> None:
     """Split each row's risk among its columns, or draw heat maps over images."""
     from rarefit.commands.explain import explain
@@ -151,12 +161,13 @@ def explain(model: Model, data: Explained, **options: Any) -> None:
 def _run_into_folder(name: str, command: Callable[..., "Run"], *arguments: Any, **options: Any) -> None:
     from rarefit.cli.results import show_results
     from rarefit.cli.terminal import say, show_findings, watching
-    from rarefit.commands.output import check_folder, default_folder
+    from rarefit.commands.output import check_folder, check_review, default_folder
     from rarefit.sheets.kinds import LEFT_OUT
 
     out = Path(options.pop("out", None) or default_folder(name))
-    force = options.pop("force", False)
+    force, review = options.get("force", False), options.get("review")
     check_folder(out, force)
+    check_review(review, out, force, images=True)
     with watching() as watch:
         run = command(*arguments, **options, **watch)
         watch["progress"]("Writing the report" if run.tables else "Writing the model", 0, 1)
@@ -165,4 +176,8 @@ def _run_into_folder(name: str, command: Callable[..., "Run"], *arguments: Any, 
     show_findings([note for note in run.notes if note.check not in LEFT_OUT], "note")
     show_results(run)
     show_findings(run.notes, "warning")
+    if review:
+        say(f"Wrote {review}, which shows patients' images")
+    elif name in ("train", "evaluate") and (options.get("images") or Path(arguments[0]).is_dir()):
+        say("Add --review FILE.html to see the images as the network does, with its worst errors and copies.")
     say(f"Wrote {out}" + (f"; open {out / 'report.html'}" if (out / "report.html").exists() else ""))

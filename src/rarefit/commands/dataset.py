@@ -1,19 +1,21 @@
 """From the user's files to the rows that train and the rows that test: read, checked and joined."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rarefit import images
 from rarefit.checks import check_overlap, check_study
-from rarefit.commands.predict import key_column
+from rarefit.checks.images import check_images
+from rarefit.commands.output import check_review
+from rarefit.commands.predict import Inputs, folder_cases, key_column
 from rarefit.commands.study_design import apply_design, design_columns
 from rarefit.notes import Note, Progress, RarefitError, Say
-from rarefit.options import Options, file_name
+from rarefit.options import Options
 from rarefit.sheets import Source, Study, read_sheet, read_study
-from rarefit.text import counted
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Dataset:
     vectors: np.ndarray | None = None
     test_vectors: np.ndarray | None = None
     provenance: images.Provenance | None = None
+    image_table: pd.DataFrame | None = None  # See checks/images.py.
+    model_facts: dict[str, Any] = field(default_factory=dict)
 
 
 def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
@@ -32,8 +36,9 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     notes: list[Note] = []
     if isinstance(data, str | Path) and Path(data).is_dir():
         data, options, notes = _from_class_folders(Path(data), options)
-    sheet = read_sheet(data, options)
+    sheet, options = read_sheet(data, options), options.but(per=None) if options.per == "none" else options
     source = images.open_source(options)
+    check_review(options.review, options.out, options.force, options.images)
     if source is not None:
         options = options.but(**{"id": key_column(sheet, source, options.id)})
     elif options.scheduler:
@@ -50,37 +55,51 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     return check_study(study.noting(notes)), source
 
 
-def join(study: Study, source: images.Source | None, progress: Progress, say: Say) -> Dataset:
-    """Fetch the vectors. Rows without one, and copies of test images, leave the training set."""
+def join(
+    study: Study, source: images.Source | None, options: Options, progress: Progress, say: Say
+) -> Dataset:
+    """Fetch the vectors. Rows without one, test patients and copies of test images leave the training set."""
     if source is None:
         return Dataset(study, np.ones(len(study.test or ()), bool))
-    name, key = study.cases.sheet.source, str(study.id_column)
+    key, n_cases = str(study.image_column), len(study.cases)
     ids = [cases.sheet.frame([key])[key] for cases in (study.training, study.test) if cases is not None]
-    joined = source.join(pd.concat(ids, ignore_index=True), name, progress)
+    joined = source.join(pd.concat(ids, ignore_index=True), study.cases.sheet.source, progress)
     say(joined.summary)
-
-    in_training = np.arange(len(joined.found)) < len(study.training)
-    trains, tests = joined.found & in_training, joined.found & ~in_training
-    leaked, notes = images.copies_in_test(joined.fingerprints, trains, tests, name)
-    trains &= ~leaked
-    study = study.exclude(~trains[in_training], *joined.notes, *notes)
+    progress("Finding copies", 0, 1)
+    rows = np.flatnonzero(np.append(study.used, np.ones(len(study.test or ()), bool)))
+    table = joined.table(None).assign(copy=joined.copies(), row=lambda own: rows[own["row"]])
+    study = study.exclude(joined.counts[rows < n_cases] == 0, *joined.notes)
+    study = check_images(study, table, options, trains=True)
     study.require_trainable(needs_features=False)
-    study = _tie_copies(study, joined.fingerprints[trains])
-    return Dataset(study, tests[~in_training], joined.take(trains), joined.take(tests), joined.provenance)
+    say(study.describe_patients())
+
+    trains, tests = np.isin(rows, np.flatnonzero(study.used)), (rows >= n_cases) & (joined.counts > 0)
+    seen = table["row"][table["row"].isin(rows[trains])]
+    groups = seen if study.cases.groups is None else study.cases.groups[seen]
+    familiar = images.Familiar.of(joined.vectors, seen.index.to_numpy(), np.asarray(groups))
+    table["distance"] = joined.table(familiar)["distance"]
+    per = options.per if options.per != "none" else None
+    facts = {"familiar": familiar, "per": per or (joined.joined_by if joined.counts.max() > 1 else None)}
+    vectors = joined.take(trains), joined.take(tests)
+    return Dataset(study, tests[rows >= n_cases], *vectors, joined.provenance, table, facts)
 
 
-def _tie_copies(study: Study, fingerprints: np.ndarray) -> Study:
-    image, distinct = pd.factorize(fingerprints)
-    if not (n_copies := len(image) - len(distinct)):
-        return study
-    message = f"Found {counted(n_copies, 'image')} identical to an earlier one. Copies were kept in one fold."
-    note = Note("note", "identical_images", study.cases.sheet.source, message)
-    return study.tie(image).noting([note])
+def with_images(study: Study, inputs: Inputs, options: Options) -> tuple[Study, pd.DataFrame | None]:
+    """For rows that a saved model scored: their patients and copies, and the table of their images."""
+    study = replace(study, id_column=inputs.id_column or study.id_column)
+    if inputs.joined is None:
+        return study, None
+    table = inputs.joined.table(inputs.familiar).assign(copy=inputs.joined.copies())
+    if study.test is None:
+        return check_images(study, table, options, trains=False), table
+    tested = replace(study, cases=study.test, used=inputs.usable, test=None)
+    tested = check_images(tested, table, options, trains=False)
+    return replace(tested, cases=study.cases, used=study.used, test=tested.cases), table
 
 
 def _from_class_folders(folder: Path, options: Options) -> tuple[Source, Options, list[Note]]:
     table, notes = images.class_folder_sheet(folder)
-    sheet = read_sheet(table)
-    sheet = replace(sheet, origin=replace(sheet.origin, source=file_name(folder)))
-    roles = {"labels": ("class",), "id": "image", "split": "split" if "split" in table else None}
+    notes = [note for note in notes if (note.check, options.per) != ("patients_unknown", "patient")]
+    sheet, options = folder_cases(table, folder, options.per, options)
+    roles = {"labels": ("class",), "split": "split" if "split" in table else None}
     return sheet, options.but(**roles | {"images": None if options.embeddings else folder}), notes

@@ -5,6 +5,7 @@ from typing import Any
 
 from rarefit.commands.output import check_file, check_suffix, new_file
 from rarefit.images import open_source
+from rarefit.images.folders import HEADERS
 from rarefit.images.vectors import write_embeddings
 from rarefit.notes import Note, Progress, Say, silent
 from rarefit.options import Options
@@ -22,6 +23,15 @@ def embed(
     ids = source.names.to_pandas()
     joined = source.join(ids, str(folder), progress)
     say(joined.summary)
+    progress("Finding copies", 0, 1)
+    facts = joined.table(None).assign(copy=joined.copies().astype(str))
+    rare = {
+        "copy": facts["copy"].where(facts["copy"].duplicated(keep=False)),
+        "blank": facts["blank"].where(facts["blank"]),
+    }
     with new_file(out, options.force) as path:
-        write_embeddings(path, ids[joined.found].tolist(), joined.take(joined.found), joined.provenance)
+        vectors = joined.take(joined.found)
+        write_embeddings(
+            path, ids[joined.found].tolist(), vectors, joined.provenance, **facts[list(HEADERS)], **rare
+        )
     return joined.notes

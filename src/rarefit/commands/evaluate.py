@@ -10,8 +10,11 @@ import pandas as pd
 
 from rarefit.checks import check_overlap, count_labels
 from rarefit.checks.overlap import find_training_rows
-from rarefit.commands.predict import Inputs, read_inputs, read_new_sheet
+from rarefit.commands.dataset import with_images
+from rarefit.commands.output import check_review
+from rarefit.commands.predict import Inputs, read_inputs, read_new_sheet, with_models_cases
 from rarefit.commands.results import Split, measure_splits
+from rarefit.commands.review import review_images
 from rarefit.commands.run import Run, start
 from rarefit.commands.study_design import check_follow_up, design_columns, design_notes, rows_of
 from rarefit.losses import log_softmax, sigmoid
@@ -46,6 +49,8 @@ class Scored:
     rule: str = "prevalence"
     classes: np.ndarray | None = None
     inputs: Inputs | None = None
+    study: Study | None = None  # With the id, patients and copies that the model's inputs showed.
+    images: pd.DataFrame | None = None
 
     def predictions(self, usable: np.ndarray) -> Predictions:
         risk = self.risk[usable]
@@ -93,13 +98,17 @@ def evaluate(
     if len(options.scale) not in (0, min(1, len(options.scores)), len(options.scores)):
         raise RarefitError("--scale describes --scores. Give it once, or once for each of them.")
     models = [read_model(model) for model in options.model]
+    seer = next((k for k, model in enumerate(models) if model.embedding), None)  # The first to read images.
+    check_review(options.review, options.out, options.force, options.images)
     study, options = read_outcomes(data, models, options)
-    for line in study.describe():
+    for line in study.describe(patients=seer is None):
         say(line)
     population = parse_prevalence(options.prevalence, study.scheme.names, study.scheme.task)
     rivals = _rivals(study, models, options, population, progress)
     first, usable = rivals[0], scored_rows(study, rivals[0])
-    study = replace(study, id_column=(first.inputs and first.inputs.id_column) or study.id_column)
+    study, images = rivals[seer or 0].study or study, rivals[seer or 0].images
+    if seer is not None:
+        say(study.describe_patients())
     variants = {one.name: Variant(one.predictions(usable)) for one in rivals if len(rivals) > 1}
     split = Split(evaluated(study), usable, first.predictions(usable), None, variants)
     progress("Measuring", 0, 1)
@@ -108,6 +117,8 @@ def evaluate(
     )
     progress("Measuring", 1, 1)
     notes = [*study.notes, *(note for one in rivals for note in one.notes), *measured["test"].notes]
+    if images is not None:
+        notes += review_images(images, [split], study, tables, models[seer or 0], options)
     cases = split.cases.take(usable)
     counts = count_labels(cases, study.scheme, rows_of(cases, options))
     results = {"measured": measured, "threshold_rule": first.rule}
@@ -126,6 +137,7 @@ def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tu
     sheet = read_new_sheet(model, data, options) if model else read_sheet(data, options)
     if model:
         options.refuse("class_order", "cannot change the classes of a saved model")
+        options = with_models_cases(next((one for one in models if one.embedding), model), sheet, options)
         options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), model, sheet)
         options = options if model.labels or options.labels else options.but(labels=tuple(model.names))
     scores = {one.replace(_PLACEHOLDER, name) for one in {*options.scores} - {_PLACEHOLDER} for name in sheet}
@@ -193,11 +205,13 @@ def score_model(model: Model, study: Study, options: Options, progress: Progress
     own = options if model.embedding else options.but(images=None, embeddings=None)
     inputs = read_inputs(model, cases.sheet, own, progress)
     predictions = model.score(inputs.features).spread(inputs.usable)
-    keyed = replace(study, id_column=inputs.id_column or study.id_column)
-    trained, notes = find_training_rows(model, keyed, cases, predictions.risk)
+    keyed, images = with_images(study, inputs, options)
+    trained, notes = find_training_rows(model, keyed, evaluated(keyed), predictions.risk)
     risk = np.where(trained[:, None], np.nan, predictions.risk[:, kept])
     notes = [*inputs.notes, *notes, _assumed_prevalence(model, options)]
-    scored = Scored(model.name, risk, outcome.prevalence[kept], notes, inputs=inputs)
+    scored = Scored(
+        model.name, risk, outcome.prevalence[kept], notes, inputs=inputs, study=keyed, images=images
+    )
     if isinstance(outcome, Labels):
         rule = str(model.options.get("threshold", scored.rule))
         return replace(scored, thresholds=outcome.threshold[kept], rule=rule)

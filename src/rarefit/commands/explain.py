@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rarefit.commands.predict import read_inputs, read_new_sheet
+from rarefit.commands.predict import read_cases, read_inputs
 from rarefit.commands.run import Run, start
 from rarefit.explain.heatmaps import CAUTION, heat_map_tables, heat_maps
 from rarefit.explain.importance import contributions, explained_logits
 from rarefit.features import EMBEDDING
 from rarefit.features.columns import MISSING_LEVEL
-from rarefit.images import is_image
-from rarefit.images.folders import list_images
+from rarefit.images import Joined, is_image, open_source
 from rarefit.images.recipes import find_again
 from rarefit.images.sources import pixel_notes
 from rarefit.images.workers import require_extra
@@ -55,7 +54,7 @@ def explain(
 
 def _explain_rows(model: Model, data: Source, chosen: list[int], options: Options, progress: Progress) -> Run:
     """In the table, `baseline` (the average training row's logit) and the contributions sum to `logit`."""
-    rows, names = read_new_sheet(model, data, options), list(model.layout.columns)
+    (rows, options), names = read_cases(model, data, options), list(model.layout.columns)
     _check_size(rows, len(chosen), len(names))
     inputs = read_inputs(model, rows, options, progress)
     cases = rows.take(inputs.usable)
@@ -74,28 +73,47 @@ def _explain_rows(model: Model, data: Source, chosen: list[int], options: Option
     table = pd.DataFrame(columns, copy=False)
     first = table.head(CHARTED_CASES * len(chosen))
     draw = partial(_draw, first, cases, names, len(chosen), model)
-    return Run({"contributions": table}, [*rows.notes, *inputs.notes], draw)
+    tables = {"contributions": table}
+    if inputs.joined and inputs.joined.counts.max() > 1:
+        tables["images"], top = _image_parts(model, chosen, inputs.joined, table.iloc[:, :2])
+        table.insert(2, "top_image", top)
+    return Run(tables, [*rows.notes, *inputs.notes], draw)
+
+
+def _image_parts(
+    model: Model, chosen: list[int], joined: Joined, keys: pd.DataFrame
+) -> tuple[pd.DataFrame, Any]:
+    """Each image's part of its case's embedding contribution, and the top image for each row of `keys`."""
+    (coef, _, average), own = explained_logits(model, chosen), model.layout.columns[EMBEDDING]
+    images = joined.table(None)
+    parts = (joined.vectors @ coef[:, own].T - average[own] @ coef[:, own].T)[joined.found]
+    rows = (pd.factorize(images["row"])[0][:, None] * len(chosen) + np.arange(len(chosen))).ravel()
+    table = keys.iloc[rows].reset_index(drop=True)
+    table.insert(2, "file", images["name"].repeat(len(chosen)).array)
+    table["contribution"] = (parts / joined.counts[images["row"]][:, None]).ravel()
+    return table, table["file"][table["contribution"].groupby(rows).idxmax()].array
 
 
 def _explain_images(
     model: Model, files: Sequence[str | Path], chosen: list[int], options: Options, progress: Progress
 ) -> Run:
-    for name in sorted(options.given - {"labels", "backbone", "device", "out", "force"}):
+    for name in sorted(options.given - {"labels", "backbone", "device", "per", "out", "force"}):
         raise RarefitError(f"{flag(name)} goes with a sheet, not with image files. Leave it out.")
     if model.embedding is None or model.embedding.recipe is None:
         raise RarefitError("Heat maps need a model trained with --images, or on a file from `rarefit embed`.")
-    paths = _expand(files)
     require_extra("images")
+    cases = _expand(model, files, options)
     from rarefit.images.embedder import read_patches
     from rarefit.report.heatmaps import heat_map_files
 
     recipe, maps, facts = find_again(model.embedding.recipe, options.backbone), [], []
-    for path in paths:
-        picture, patches = read_patches(path, recipe, options.device)
-        maps.append(heat_maps(model, chosen, str(path), picture.slices, patches))
-        facts.append(picture.facts)
-        progress("Explaining images", len(maps), len(paths))
-    notes = [Note("note", "heat_maps", "images", CAUTION), *pixel_notes(pd.DataFrame(facts), paths, recipe)]
+    for name, paths in cases:
+        read = {file: read_patches(path, recipe, options.device) for file, path in paths.items()}
+        maps.append(heat_maps(model, chosen, name, {file: (p.slices, v) for file, (p, v) in read.items()}))
+        facts += [picture.facts for picture, _ in read.values()]
+        progress("Explaining images", len(maps), len(cases))
+    every = [path for _, paths in cases for path in paths.values()]
+    notes = [Note("note", "heat_maps", "images", CAUTION), *pixel_notes(pd.DataFrame(facts), every, recipe)]
     if model.columns:
         notes.append(Note("warning", "heat_maps", "images", _COLUMNS_LEFT_OUT))
     return Run(heat_map_tables(maps), notes, partial(heat_map_files, maps, notes))
@@ -161,10 +179,19 @@ def _cells(cases: Sheet, column: str) -> list[str]:
     return [cell or MISSING_LEVEL for cell in cases[column].strings()]
 
 
-def _expand(files: Sequence[str | Path]) -> list[Path]:
-    paths = []
+def _expand(model: Model, files: Sequence[str | Path], options: Options) -> list[tuple[str, dict[str, Path]]]:
+    """Each case's name, and its images by name. A folder holds the cases that `predict` finds in it."""
+    cases = []
     for given in map(Path, files):
-        paths += [given / name for name in list_images(given)] if given.is_dir() else [given]
-    if not 0 < len(paths) <= MAX_IMAGES:
-        raise RarefitError(f"Heat maps are drawn for 1 to {MAX_IMAGES} images at a time, not {len(paths):,}.")
-    return paths
+        if not given.is_dir():
+            options.refuse("per", f"pools the images of a sheet or a folder, and {given} is one image")
+            cases.append((str(given), {given.name: given}))
+            continue
+        sheet, own = read_cases(model, given, options)
+        source, names = open_source(own, model.embedding), sheet[own.per or "image"].strings()
+        assert source is not None
+        for row, images in source.locate(sheet.frame(["image"])["image"], sheet.source)[0].groupby("row"):
+            cases.append((str(given / names[row]), {name: given / name for name in images["name"]}))
+    if not 0 < len(cases) <= MAX_IMAGES:
+        raise RarefitError(f"Heat maps are drawn for 1 to {MAX_IMAGES} images at a time, not {len(cases):,}.")
+    return cases

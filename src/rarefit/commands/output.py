@@ -77,6 +77,24 @@ def check_file(out: str | Path, force: bool = False, inputs: Iterable[str | Path
             raise RarefitError(f"{out} exists. Give --out a new name, or add --force to replace it.")
 
 
+def check_review(review: str | None, out: str | Path | None, force: bool, images: object) -> None:
+    """Refuse a page that cannot be written, or that would put pictures of patients in a run folder."""
+    if review is None:
+        return
+    if not images:
+        raise RarefitError("--review shows image files, so it needs --images and a model that reads them.")
+    path = Path(review).expanduser().resolve()
+    in_out = out is not None and path.is_relative_to(Path(out).expanduser().resolve())
+    if in_out or any((folder / MANIFEST).is_file() for folder in path.parents):
+        raise RarefitError(f"--review {review} lies in a run folder, which holds no image. Put it elsewhere.")
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise RarefitError(f"--review {review}: the page needs a name that ends in .html.")
+    try:
+        check_file(review, force)
+    except RarefitError as error:
+        raise RarefitError(str(error).replace("--out", "--review")) from None
+
+
 @contextmanager
 def new_folder(out: str | Path, force: bool = False) -> Iterator[Path]:
     """An empty folder to write into, which becomes `out` if the block ends without an error."""

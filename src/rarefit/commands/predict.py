@@ -1,7 +1,7 @@
 """`predict`: a saved model's risks and flags, or classes, for new rows or images."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit import images
+from rarefit.checks.images import unfamiliar_rows
 from rarefit.commands.output import check_file, check_suffix, new_file, write_csv
 from rarefit.commands.results import prediction_table
 from rarefit.features import Category, Features, Number
@@ -17,8 +18,9 @@ from rarefit.model import Labels, Model
 from rarefit.model.file import model_file, read_model
 from rarefit.model.population import contradictions, restated
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
-from rarefit.options import Options
+from rarefit.options import Options, file_name
 from rarefit.sheets import Sheet, Source, read_sheet
+from rarefit.sheets.gathering import pool
 from rarefit.sheets.roles import find_id_column
 from rarefit.text import counted, quoted
 
@@ -33,6 +35,8 @@ class Inputs:
     usable: np.ndarray
     id_column: str | None
     notes: list[Note]
+    joined: images.Joined | None = None
+    familiar: images.Familiar | None = None
 
 
 def predict(
@@ -43,21 +47,22 @@ def predict(
     say: Say = silent,
     **keywords: Any,
 ) -> tuple[pd.DataFrame, list[Note]]:
-    """A row for each row of a sheet or DataFrame, or for each image of a folder; and what was found."""
+    """A row for each row or case of a sheet or DataFrame, or of a folder of images; and what was found."""
     options = Options.of("predict", **keywords)
     if options.out is not None:
         check_suffix(options.out, ".csv")
         files = [data, options.embeddings, None if isinstance(model, Model) else model_file(model)]
         check_file(options.out, options.force, [file for file in files if isinstance(file, str | Path)])
     model = restated(read_model(model), options.prevalence)
-    if isinstance(data, str | Path) and model.embedding and (Path(data).is_dir() or images.is_image(data)):
-        data, options = images.folder_sheet(data), options.but(images=data)
-    sheet = read_new_sheet(model, data, options)
+    sheet, options = read_cases(model, data, options)
     inputs = read_inputs(model, sheet, options, progress)
     keys = dict.fromkeys(name for name in (inputs.id_column, model.group_column) if name and name in sheet)
     values = model.labels.values if model.labels else ()
     predictions = model.score(inputs.features)
     table = prediction_table(model.names, values, sheet.frame(list(keys)), inputs.usable, predictions)
+    if inputs.joined and model.familiar:
+        table["unfamiliar"], notes = unfamiliar_rows(inputs.joined.table(model.familiar), sheet.n_rows)
+        inputs.notes.extend(notes)
     if options.out is not None:
         with new_file(options.out, options.force) as path:
             write_csv(table, path)
@@ -99,20 +104,63 @@ def read_new_sheet(model: Model, data: Source, options: Options) -> Sheet:
     return read_sheet(data, options.but(no_header=no_header), wanted=model.columns)
 
 
+def read_cases(model: Model, data: Source, options: Options) -> tuple[Sheet, Options]:
+    """A sheet, or that of a folder's images, with a row for each case. The options say how it was pooled."""
+    if isinstance(data, str | Path) and model.embedding and (Path(data).is_dir() or images.is_image(data)):
+        per = options.per or model.per
+        sheet, options = folder_cases(images.folder_sheet(data), data, per, options.but(images=data))
+    else:
+        options = with_models_cases(model, sheet := read_new_sheet(model, data, options), options)
+    return pool(sheet, (), model.columns, options) if options.per else sheet, options
+
+
+def folder_cases(
+    table: pd.DataFrame, folder: str | Path, per: str | None, options: Options
+) -> tuple[Sheet, Options]:
+    """The sheet of a folder's images. Each column of the `table` but `image` is a level of its subfolders."""
+    if pooled := per not in (None, "none"):
+        table["case"] = images.name_cases(folder, table["image"], str(per), depth=len(table.columns) - 1)
+        if table["case"].is_unique:
+            options.refuse("per", f"finds no subfolder or DICOM header that joins two images of {folder}")
+    sheet, options = read_sheet(table), options.but(id="image", per="case" if pooled else None)
+    return replace(sheet, origin=replace(sheet.origin, source=file_name(folder))), options
+
+
+def with_models_cases(model: Model, sheet: Sheet, options: Options) -> Options:
+    """With --per as it is given or as in training, and then with the column of the images to pool."""
+    if (per := options.per or model.options.get("per") or "none") == "none":
+        return options.but(per=None)
+    if not (options.per or per in sheet):
+        raise RarefitError(
+            f"The model pools the images of each {per!r}, and {sheet.source} has no such column. Name the "
+            "column with --per, or give --per none if each row is a whole case."
+        )
+    source = images.open_source(options, model.embedding)
+    return options.but(
+        per=per, id=source and key_column(sheet, source, options.id or _models_id(model, sheet))
+    )
+
+
+def _models_id(model: Model, sheet: Sheet) -> str | None:
+    name = model.id_column if model.options.get("per") in (None, "none") else model.options.get("id")
+    return name if name and name in sheet else None
+
+
 def read_inputs(model: Model, sheet: Sheet, options: Options, progress: Progress = silent) -> Inputs:
     """Read the model's columns, and join the rows to their vectors by id."""
     if model.embedding is None and (options.images or options.embeddings):
         raise RarefitError("The model reads columns alone. Leave out --images and --embeddings.")
     source = images.open_source(options, model.embedding)
-    id = options.id or (model.id_column if model.id_column and model.id_column in sheet else None)
+    id = options.id or _models_id(model, sheet)
     if source is None:
         id_column = sheet.name_of(id, "--id") if id else find_id_column(sheet, taken=model.columns)
         features = Features.read(model.blocks, sheet)
         return Inputs(features, np.ones(sheet.n_rows, bool), id_column, list(features.notes))
     id_column = key_column(sheet, source, id)
     joined = source.join(sheet.frame([id_column])[id_column], sheet.source, progress)
-    features = Features.read(model.blocks, sheet.take(joined.found), joined.take(joined.found))
-    return Inputs(features, joined.found, id_column, [*features.notes, *joined.notes])
+    features = Features.read(model.blocks, sheet.take(usable := joined.counts > 0), joined.take(usable))
+    id_column = sheet.name_of(options.per) if options.per else id_column
+    return Inputs(features, usable, id_column, [*features.notes, *joined.notes], joined, model.familiar)
 
 
 def key_column(sheet: Sheet, source: images.Source, id: str | None) -> str:

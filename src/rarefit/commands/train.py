@@ -13,6 +13,7 @@ from rarefit.checks import check_sample_size, count_labels
 from rarefit.commands.dataset import Dataset, join, read
 from rarefit.commands.load import load
 from rarefit.commands.results import Split, measure_splits
+from rarefit.commands.review import review_images
 from rarefit.commands.run import Run, start
 from rarefit.commands.study_design import rows_of
 from rarefit.explain.effects import EFFECT_COLUMNS
@@ -52,9 +53,9 @@ def train(
     study, options = _with_added_columns(study, options)
     search = Search.of(options, study.scheme, study.training.sheet, study.features)
     _check_early(study, options)
-    for line in study.describe():
+    for line in study.describe(patients=source is None):
         say(line)
-    dataset = join(study, source, progress, say)
+    dataset = join(study, source, options, progress, say)
     features, search = search.over(_learn_features(dataset, options))
     with _on_cluster(features, options.scheduler) as spread:
         fewer, without = search.without(spread, options.added) if options.added else None, None
@@ -73,7 +74,7 @@ def train(
         "options": options.recorded(name for name, one in DECLARED.items() if "train" in one.commands),
         "versions": versions(),
     }
-    fitted = replace(fitted, model=fitted.model.but(**facts))
+    fitted = replace(fitted, model=fitted.model.but(**facts, **dataset.model_facts))
     run = _to_run(dataset, split, features, fitted, search, options, progress, without)
     return run.saved_as_asked(options)
 
@@ -193,6 +194,8 @@ def _to_run(
         study, splits, options, thresholds=thresholds, validated=fitted.enough, population=search.population
     )
     notes += [note for each in measured.values() for note in each.notes]
+    if dataset.image_table is not None:
+        notes += review_images(dataset.image_table, splits, study, tables, model, options)
     progress("Measuring", 1, 1)
 
     tables |= {"labels": counts, "effects": explanation.effects[EFFECT_COLUMNS]}

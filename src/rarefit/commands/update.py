@@ -64,7 +64,7 @@ def update(
     population[kept] = parse_prevalence(options.prevalence, scheme.names, scheme.task)
     before = score_model(model, study, options, progress)
     assert before.inputs is not None
-    study = replace(study, id_column=before.inputs.id_column or study.id_column)
+    study = before.study or study
     usable = scored_rows(study, before) & evaluated(study).labelled
     cases = evaluated(study).take(usable)
     rows = widened = rows_of(cases, options)

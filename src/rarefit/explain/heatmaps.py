@@ -1,11 +1,13 @@
 """Heat maps: each patch's exact contribution to each logit.
 
-An image's vector is the mean of its P patch vectors t. With m the average training vector, its logit is
+An image's vector is the mean of its P patch vectors t. Each patch has a reference r, and the references'
+mean is the average training vector m. So the logit is
 
-    w·mean(t) + b = (w·m + b) + Σ w·(t - m) / P
+    w·mean(t) + b = (w·m + b) + Σ w·(t - r) / P
 
 The first term is the baseline, the logit of the average training image; the others are the patches'.
-The P patches of a volume are those of all its slices.
+With r = m, a map would mostly show where each patch lies and how bright it is. So r = m + u - mean(u),
+where u are the patches of a blurred copy. The P patches of a volume or a case are those of all its slices.
 """
 
 from collections.abc import Sequence
@@ -26,12 +28,12 @@ CAUTION = "Heat maps show what the model used. They do not locate disease."
 class HeatMaps:
     """A label's `contributions` (slices, rows, columns) and `baseline` sum to its logit.
 
-    `slices` are their numbers in the file. `top` is the position of the slice that adds most to each
-    label, and `pixels` holds those slices in 8-bit grey.
+    `slices` are their numbers in the file, or the names of a case's files. `top` is the position of the
+    slice that adds most to each label, and `pixels` holds those slices in 8-bit grey.
     """
 
     name: str
-    slices: Sequence[int]
+    slices: Sequence[int | str]
     top: np.ndarray
     pixels: dict[int, np.ndarray]
     labels: Sequence[str]
@@ -41,15 +43,24 @@ class HeatMaps:
 
 
 def heat_maps(
-    model: Model, chosen: list[int], name: str, slices: dict[int, Any], patches: np.ndarray
+    model: Model, chosen: list[int], name: str, files: dict[str, tuple[dict[int, Any], np.ndarray]]
 ) -> HeatMaps:
-    """`patches` are (slices, rows, columns, dimension). A model that also reads columns gives no risk."""
+    """Each of a case's `files` has its slices by number, and their t - u + mean(u) from `read_patches`.
+
+    Files count alike, however many slices they have. A model that also reads columns gives no risk.
+    """
     coef, baseline, average = explained_logits(model, chosen)
-    own = model.layout.columns[EMBEDDING]
-    excess = np.moveaxis((patches - average[own]) @ coef[:, own].T, 3, 0)
-    risk = np.full(len(model.names), np.nan)
+    own, slices = model.layout.columns[EMBEDDING], dict[Any, Any]()
+    parts = [
+        (patches - average[own]) @ coef[:, own].T / patches[..., 0].size for _, patches in files.values()
+    ]
+    excess, risk = np.moveaxis(np.concatenate(parts), 3, 0) / len(files), np.full(len(model.names), np.nan)
     if not model.columns:
-        risk = model.score(Features.of_matrix(patches.mean(axis=(0, 1, 2), dtype=float)[None])).risk[0]
+        vectors = [patches.mean(axis=(0, 1, 2), dtype=float) for _, patches in files.values()]
+        risk = model.score(Features.of_matrix(np.mean(vectors, axis=0)[None])).risk[0]
+    for file, (numbered, _) in files.items():
+        for k, image in numbered.items():
+            slices[k if len(files) == 1 else file if len(numbered) == 1 else f"{file} #{k}"] = image
     top, images = excess.sum(axis=(2, 3)).argmax(axis=1), list(slices.values())
     return HeatMaps(
         name=name,
@@ -58,7 +69,7 @@ def heat_maps(
         pixels={k: np.asarray(images[k].convert("L").reduce(max(images[k].size) // 768 + 1)) for k in top},
         labels=[model.names[label] for label in chosen],
         baseline=baseline,
-        contributions=excess / excess[0].size,
+        contributions=excess,
         risk=risk[chosen],
     )
 
@@ -73,7 +84,7 @@ def heat_map_tables(maps: Sequence[HeatMaps]) -> dict[str, pd.DataFrame]:
 
 
 def _logits(maps: HeatMaps) -> pd.DataFrame:
-    total, top = maps.contributions.sum(axis=(1, 2, 3)), np.take(maps.slices, maps.top)
+    total, top = maps.contributions.sum(axis=(1, 2, 3)), [maps.slices[k] for k in maps.top]
     parts = {"logit": maps.baseline + total, "baseline": maps.baseline, "patches": total, "top_slice": top}
     return pd.DataFrame({"image": maps.name, "label": maps.labels, "risk": maps.risk, **parts})
 

@@ -3,18 +3,20 @@
 Nothing exported here needs the `images` extra until a pixel is read.
 """
 
-from rarefit.images.folders import class_folder_sheet, folder_sheet, is_image
+from rarefit.images.folders import class_folder_sheet, folder_sheet, is_image, name_cases
+from rarefit.images.likeness import Familiar
 from rarefit.images.recipes import Provenance, Recipe
-from rarefit.images.sources import Joined, Source, copies_in_test, open_source
+from rarefit.images.sources import Joined, Source, open_source
 
 __all__ = [
+    "Familiar",
     "Joined",
     "Provenance",
     "Recipe",
     "Source",
     "class_folder_sheet",
-    "copies_in_test",
     "folder_sheet",
     "is_image",
+    "name_cases",
     "open_source",
 ]

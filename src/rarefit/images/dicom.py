@@ -23,6 +23,7 @@ _FACTS = {
     "accession": "AccessionNumber",
     "modality": "Modality",
     "view": "ViewPosition",
+    "site": "InstitutionName",
 }
 _LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 _NOT_SCANS = ("SEG", "RTDOSE", "SR", "DOC", "KO", "PR")  # Modalities whose files may still hold pixels.
@@ -65,12 +66,19 @@ def read_dicom(data: bytes, window: Window | None) -> Picture:
         raise BadImage("is in colour, so --window cannot apply to it")
     # Lossless JPEG encoders name the channels R, G and B whatever they hold, and pydicom would believe them.
     ybr = stated.startswith("YBR_FULL") and header.file_meta.TransferSyntaxUID in _LOSSLESS_JPEG
-    decoded = iter_pixels(header, indices=numbers, view_only=True, raw=ybr)
+    clean: Any = {"correct_unused_bits": False} if _spare_bits_are_clear(header) else {}  # It spares a copy.
+    decoded = iter_pixels(header, indices=numbers, view_only=True, raw=ybr, **clean)
     decoded = (convert_color_space(frame, "YBR_FULL", "RGB") if ybr else frame for frame in decoded)
     frames = {n: _frame(stored, header, n) for n, stored in zip(numbers, decoded, strict=True)}
     picture = show(frames, window)
     revised = picture.facts.get("revised") or _was_misread(header, frames[0])
     return Picture(picture.slices, picture.facts | header_facts(header) | {"revised": revised})
+
+
+def _spare_bits_are_clear(header: Dataset) -> bool:
+    plain = header.file_meta.TransferSyntaxUID in (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+    unsigned = plain and (header.BitsAllocated, header.get("PixelRepresentation")) == (16, 0)
+    return unsigned and np.frombuffer(header.PixelData, "<u2").max() < 2**header.BitsStored
 
 
 def _was_misread(header: Dataset, frame: Frame) -> bool:

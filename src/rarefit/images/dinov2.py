@@ -6,18 +6,18 @@ The same change of basis centres each token, and a layer norm is then a division
 """
 
 import json
-from collections.abc import Callable
 from math import isqrt, log
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy import float32, int32
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import conv2d, gelu, interpolate, linear, rms_norm, scaled_dot_product_attention
+
+from rarefit.images.workers import compiled
 
 _STEP = 1 / 32  # In standard deviations of a normalised token. The rare values beyond 4 are clipped.
 
@@ -146,15 +146,10 @@ class Dinov2:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
 
 
-def _compiled(loop: Callable[..., Any]) -> Any:
-    """The loops below each replace several passes of torch over the tokens."""
-    try:
-        return njit(loop, cache=True, nogil=True, fastmath=True, error_model="numpy")
-    except RuntimeError:  # Nowhere to keep the compiled code, as in a read-only container.
-        return njit(loop, nogil=True, fastmath=True, error_model="numpy")
+# The loops below each replace several passes of torch over the tokens.
 
 
-@_compiled
+@compiled
 def _round_normalised(tokens: Any, epsilon: float) -> np.ndarray:
     levels: Any = np.empty(tokens.shape, np.uint8)
     for row in range(len(tokens)):
@@ -167,7 +162,7 @@ def _round_normalised(tokens: Any, epsilon: float) -> np.ndarray:
     return levels
 
 
-@_compiled
+@compiled
 def _round_rows(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row in its own range, with its step and the level of zero, which most inputs are near."""
     levels, grids = np.empty(inputs.shape, np.uint8), np.empty((len(inputs), 2), float32)
@@ -184,7 +179,7 @@ def _round_rows(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return levels, grids
 
 
-@_compiled
+@compiled
 def _add_rows(tokens: Any, output: Any, grids: Any, sums: Any, bias: Any) -> None:
     for row in range(len(tokens)):
         step, zero = grids[row]
@@ -192,7 +187,7 @@ def _add_rows(tokens: Any, output: Any, grids: Any, sums: Any, bias: Any) -> Non
             tokens[row, k] += step * (output[row, k] - zero * sums[k]) + bias[k]
 
 
-@_compiled
+@compiled
 def _exponentiate(scores: np.ndarray) -> np.ndarray:
     """Replace the bits of each bfloat16 x by those of 2 ** (x - its row's maximum); return the rows' sums.
 

@@ -3,7 +3,6 @@
 torch is imported only once it is needed, so a run that finds every vector in the cache starts sooner.
 """
 
-import hashlib
 import json
 import os
 import sqlite3
@@ -19,13 +18,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageFilter
 from platformdirs import user_cache_path
 from xxhash import xxh3_128_digest
 
+from rarefit.images.folders import HEADERS, IDENTIFIERS
 from rarefit.images.levels import BadImage, Picture, quiet_readers
-from rarefit.images.matching import Gaps
-from rarefit.images.pixels import check_image, read_file, read_picture, squares
+from rarefit.images.matching import Gaps, pseudonym
+from rarefit.images.pixels import as_seen, check_image, read_file, read_picture, squares
 from rarefit.images.recipes import PIPELINE, Recipe
 from rarefit.images.vectors import new_matrix
 from rarefit.images.workers import in_order, network_workers
@@ -33,8 +33,7 @@ from rarefit.notes import Progress, RarefitError
 from rarefit.options import Options
 
 _THUMBNAIL = (48, 48)
-_IDENTIFIERS = ("patient", "study", "series", "accession")
-_NO_FACTS = dict.fromkeys([*_IDENTIFIERS, "modality", "view"]) | {"position": np.nan, "frames": 1}
+_NO_FACTS = dict.fromkeys(HEADERS) | {"position": np.nan, "frames": 1}
 _NO_FACTS |= dict.fromkeys(["blank", "window_missed", "revised"], False)
 
 _Record = tuple[bytes, bytes, str]
@@ -57,21 +56,18 @@ def embed_files(
 
 
 def read_patches(path: Path, recipe: Recipe, device: str) -> tuple[Picture, np.ndarray]:
-    """For heat maps: patches (slices, rows, columns, dimension), whose mean is the file's vector."""
+    """For heat maps: patches (slices, rows, columns, dimension), whose mean is the slice's vector.
+
+    Each is less the pattern that a blurred copy gives its place, which sums to zero over the slice.
+    """
     from rarefit.images.network import shared_network
 
-    try:
-        with quiet_readers():
-            seen = squares(picture := read_picture(read_file(path), recipe.window), recipe)
-    except BadImage as fault:
-        raise RarefitError(f"{path} {fault}.") from fault
-    patches = np.stack([shared_network(recipe, device).patches(image) for image in seen.values()])
+    picture, seen = as_seen(path, recipe)
+    network, blur = shared_network(recipe, device), ImageFilter.GaussianBlur(recipe.size / 14)
+    patches = np.stack([network.patches(image) for image in seen.values()])
+    for own, image in zip(patches, seen.values(), strict=True):
+        own -= (blurred := network.patches(image.filter(blur))) - blurred.mean(axis=(0, 1))
     return Picture(picture.slices, _facts(picture, seen)), patches
-
-
-def pseudonym(identifier: str) -> str:
-    """A hash, which keeps an identifier unreadable. Anyone who can guess the identifier can confirm it."""
-    return hashlib.blake2b(identifier.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def _survey(paths: dict[int, Path], cached: set[bytes], gaps: Gaps, progress: Progress) -> dict[int, bytes]:
@@ -160,7 +156,7 @@ def _embed_batch(recipe: Recipe, device: str, files: list[bytes]) -> list[_Recor
 
 def _facts(picture: Picture, seen: dict[int, Image.Image]) -> dict[str, Any]:
     facts = _NO_FACTS | picture.facts
-    facts |= {name: pseudonym(str(facts[name])) for name in _IDENTIFIERS if facts[name]}
+    facts |= {name: pseudonym(str(facts[name])) for name in (*IDENTIFIERS, "site") if facts[name]}
     # Nearly blank: in every slice, 99.6% of the pixels lie within 16 grey levels.
     shares = (np.cumsum(image.convert("L").histogram()) / image.width**2 for image in seen.values())
     return facts | {"blank": all(np.ptp(np.searchsorted(share, [0.002, 0.998])) <= 16 for share in shares)}
@@ -198,4 +194,4 @@ def _gather(
         [(_, vector, thumbnail, text)] = cache.execute("SELECT * FROM images WHERE digest=?", [digests[row]])
         vectors[row], facts[row] = np.frombuffer(vector, "<f4"), json.loads(text)
         thumbnails[row] = np.frombuffer(thumbnail, np.uint8).reshape(_THUMBNAIL)
-    return vectors, thumbnails, pd.DataFrame(facts)
+    return vectors, thumbnails, pd.DataFrame(facts, columns=list(_NO_FACTS))

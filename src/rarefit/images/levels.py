@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rarefit.images.recipes import Window
+from rarefit.images.recipes import MAX_SLICES, Window
+from rarefit.images.workers import compiled
 from rarefit.notes import RarefitError
 
 MAX_PIXELS = 80_000_000  # A mammogram has under 30 million.
 MAX_BYTES = 10**9
-MAX_SLICES = 64
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -57,13 +57,19 @@ class Frame:
         # Millions of pixels share a few thousand levels, so transform the levels and look the pixels up.
         levels, table = np.arange(int(self.stored.min()), int(self.stored.max()) + 1), np.empty(2**16, "u1")
         table[levels] = self._to_8_bits(levels, window)
-        strips = np.array_split(self.stored, self.stored.size // 2**16 + 1)  # Each fits a core's cache.
-        return Image.fromarray(np.concatenate([table.take(strip) for strip in strips]))
+        grey = np.empty(self.stored.shape, np.uint8)
+        compiled(_look_up)(table, self.stored.astype(np.uint16, copy=False).ravel(), grey.ravel())
+        return Image.fromarray(grey)
 
     def _to_8_bits(self, stored: np.ndarray, window: Curve) -> np.ndarray:
         unit = window(self.rescale(stored.astype(float)))
         grey = np.rint(255 * (1 - unit if self.inverted else unit))
         return np.where(self.is_tissue(stored), grey, 0).astype(np.uint8)
+
+
+def _look_up(table: np.ndarray, levels: np.ndarray, grey: np.ndarray) -> None:
+    for k in range(len(levels)):
+        grey[k] = table[levels[k]]
 
 
 def show(frames: dict[int, Frame], window: Window | None) -> Picture:

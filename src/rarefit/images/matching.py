@@ -1,5 +1,6 @@
 """Match a sheet's ids with the names of images or vectors. The order of rows never matters."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -27,6 +28,16 @@ def as_text(values: pd.Series) -> pa.Array:
     return pa.chunked_array(pa.array(text, pa.string())).combine_chunks()
 
 
+def pseudonym(identifier: str) -> str:
+    """A hash, which keeps an identifier unreadable. Anyone who can guess the identifier can confirm it."""
+    return hashlib.blake2b(identifier.encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def count_found(ids: pa.Array, names: pa.Array) -> int:
+    """How many of the names the ids fit."""
+    return np.setdiff1d(_search(ids, names)[0], MISSING).size
+
+
 def match(ids: pa.Array, names: pa.Array, sheet: str, source: str) -> np.ndarray:
     """The position of each id among `names`, or MISSING. An ambiguous id is an error."""
     first, last, shortened = _search(ids, names)
@@ -45,7 +56,7 @@ def match(ids: pa.Array, names: pa.Array, sheet: str, source: str) -> np.ndarray
 def find_id_column(table: pd.DataFrame, names: pa.Array, sheet: str, source: str) -> str:
     """The one column whose values are among `names`."""
     sample = table.iloc[:: len(table) // _SAMPLED_ROWS + 1]
-    texts = {column: as_text(sample[column]) for column in table if _could_be_ids(table[column])}
+    texts = {column: as_text(sample[column]) for column in table if could_be_ids(table[column])}
     searched = _search(pa.chunked_array(texts.values(), pa.string()).combine_chunks(), names)[0]
     positions = dict(zip(texts, searched.reshape(len(texts), len(sample)), strict=True))
     counts = {column: np.unique(found[found != MISSING]).size for column, found in positions.items()}
@@ -62,7 +73,7 @@ def find_id_column(table: pd.DataFrame, names: pa.Array, sheet: str, source: str
     return best[0]
 
 
-def _could_be_ids(values: pd.Series) -> bool:
+def could_be_ids(values: pd.Series) -> bool:
     """Ages and 0/1 labels would match numbered images by chance, so numbers must hardly repeat."""
     if not pc.all(pc.utf8_is_digit(as_text(values.head(100))), min_count=0).as_py():
         return not pd.api.types.is_float_dtype(values)
@@ -155,7 +166,7 @@ class Gaps:
     def notes(self) -> list[Note]:
         if self.found.all():
             return []
-        summary = f"{(~self.found).sum():,} of {len(self.ids):,} rows had no usable image and were left out."
+        summary = f"{(~self.found).sum():,} of {len(self.ids):,} images could not be used, and were left out."
         message = f"{summary} {'. '.join(self._listing())}."
         return [Note("warning", "bad_images", "images", message, summary)]
 

@@ -14,16 +14,31 @@ from PIL.ExifTags import Base as Tag
 
 from rarefit.images.dicom import open_dicom, read_dicom
 from rarefit.images.folders import is_dicom
-from rarefit.images.levels import MAX_BYTES, MAX_PIXELS, BadImage, Frame, Picture, choose_slices, show
+from rarefit.images.levels import (
+    MAX_BYTES,
+    MAX_PIXELS,
+    BadImage,
+    Frame,
+    Picture,
+    choose_slices,
+    quiet_readers,
+    show,
+)
 from rarefit.images.recipes import Recipe, Window
+from rarefit.notes import RarefitError
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _GZIP, _NIFTI_1, _NIFTI_2 = b"\x1f\x8b", b"n+1\0", b"n+2\0"
 
 
-def as_seen(path: Path, recipe: Recipe) -> dict[int, Image.Image]:
-    """A file as the network sees it: a square for each slice that is used, by its number in the file."""
-    return squares(read_picture(read_file(path), recipe.window), recipe)
+def as_seen(path: Path, recipe: Recipe) -> tuple[Picture, dict[int, Image.Image]]:
+    """A file, and how the network sees it: a square for each slice that is used, by its number."""
+    try:
+        with quiet_readers():
+            picture = read_picture(read_file(path), recipe.window)
+    except BadImage as fault:
+        raise RarefitError(f"{path} {fault}.") from fault
+    return picture, squares(picture, recipe)
 
 
 def squares(picture: Picture, recipe: Recipe) -> dict[int, Image.Image]:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from contextlib import suppress
-from functools import partial
 from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +15,7 @@ from rarefit.notes import Note, RarefitError
 from rarefit.options import Options
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+MAX_SLICES = 64  # Of a volume, and of the images of one case.
 
 # Rename this with any change to the pixels or the pooling, which retires the caches.
 PIPELINE = "8-bit display by window or range, bicubic to a square, mean of patches and slices"
@@ -145,18 +145,21 @@ def backbone_folder(backbone: str, revision: str | None) -> Path:
     """The hub is asked only for a model that is not yet on this machine."""
     if Path(backbone).is_dir():
         return Path(backbone)
-    from huggingface_hub import constants, errors, snapshot_download, utils
+    from huggingface_hub import constants
 
+    # The hub's client is slow to import, and the layout of its cache is documented.
+    home = Path(constants.HF_HUB_CACHE, f"models--{backbone.replace('/', '--')}")
     files = [_CONFIG, _PROCESSORS, _WEIGHTS]
-    fetch = partial(snapshot_download, backbone, revision=revision, allow_patterns=files)
     with suppress(OSError, ValueError):
-        folder = Path(fetch(local_files_only=True))
+        folder = home / "snapshots" / (revision or (home / "refs/main").read_text())
         if all(any(folder.glob(pattern)) for pattern in files):
             return folder
+    from huggingface_hub import errors, snapshot_download, utils
+
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         with utils.disable_progress_bars():
-            return Path(fetch())
+            return Path(snapshot_download(backbone, revision=revision, allow_patterns=files))
     except Exception as error:  # The hub client, its HTTP library and the disk each raise their own.
         remedy = "Check the name and the connection, or give --backbone a folder that holds the model."
         if any(isinstance(cause, errors.GatedRepoError) for cause in (error, error.__cause__)):

@@ -1,7 +1,7 @@
 """A folder of images or an embeddings file, joined to the rows of a sheet."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rarefit.images.folders import survey_folder
-from rarefit.images.matching import MISSING, Gaps, as_text, find_id_column, match
-from rarefit.images.recipes import REVISED_PIXELS, Provenance, Recipe, find_again, read_recipe
+from rarefit.images.folders import HEADERS, IDENTIFIERS, read_headers, survey_folder
+from rarefit.images.likeness import Familiar, find_copies
+from rarefit.images.matching import (
+    MISSING,
+    Gaps,
+    as_text,
+    could_be_ids,
+    count_found,
+    find_id_column,
+    match,
+    pseudonym,
+)
+from rarefit.images.recipes import MAX_SLICES, REVISED_PIXELS, Provenance, Recipe, find_again, read_recipe
 from rarefit.images.vectors import EmbeddingsFile, fingerprint, take_rows
 from rarefit.images.workers import require_extra
 from rarefit.notes import Note, Progress, RarefitError, silent
@@ -28,11 +39,11 @@ _DOUBTS = {
 
 @dataclass(frozen=True)
 class Joined:
-    """One row of `vectors` for each id; zeros where it is not `found`.
+    """The images of some ids, in the ids' order: a row of `vectors` and of `facts` for each that is `found`.
 
+    `facts` holds `row` (the id's position), `name`, `place` (the path that may hold a patient) and `HEADERS`,
+    whose identifiers are a `pseudonym`. Image files add `path`, and a grey 48 x 48 thumbnail each.
     `summary` tells the user where the vectors came from. It is no note, since it changes with the cache.
-    From images, each id also has a grey 48 x 48 thumbnail and a row of `facts`: path, frames, and from DICOM
-    modality, view, position, and the `pseudonym` of patient, study, series and accession.
     """
 
     vectors: np.ndarray
@@ -40,30 +51,41 @@ class Joined:
     provenance: Provenance
     notes: list[Note]
     summary: str
-    facts: pd.DataFrame | None = None
+    facts: pd.DataFrame
     thumbnails: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        return take_rows(self.vectors, rows)
+    joined_by: str = "file"
 
     @cached_property
-    def fingerprints(self) -> np.ndarray:
-        """Equal for identical images, whatever their names and formats."""
-        return fingerprint(self.vectors)
+    def counts(self) -> np.ndarray:
+        """The number of usable images of each id."""
+        return np.bincount(self.facts["row"], self.found).astype(int)
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The mean vector of each id that is marked."""
+        vectors = take_rows(self.vectors, self.found & rows[self.facts["row"]])
+        if len(counts := self.counts[rows]) == len(vectors):
+            return vectors
+        return np.add.reduceat(vectors, counts.cumsum() - counts) / counts[:, None].astype(np.float32)
 
-def copies_in_test(
-    fingerprints: np.ndarray, is_train: np.ndarray, is_test: np.ndarray, sheet: str
-) -> tuple[np.ndarray, list[Note]]:
-    """Mark the training rows whose image is also in the test set."""
-    leaked = is_train & np.isin(fingerprints, fingerprints[is_test])
-    message = f"{leaked.sum():,} training images are identical to a test image, and left the training set."
-    return leaked, [Note("warning", "identical_images", sheet, message)] if leaked.any() else []
+    def table(self, familiar: Familiar | None) -> pd.DataFrame:
+        """The facts of the images that are found, and their `distance` from those of a training set."""
+        return self.facts.assign(distance=familiar.distance(self.vectors) if familiar else np.nan)[self.found]
+
+    def copies(self) -> np.ndarray:
+        """For each image that is found, a number that its copies share."""
+        vectors, recipe = take_rows(self.vectors, self.found), self.provenance.recipe
+        if self.thumbnails is not None:
+            return find_copies(vectors, self.thumbnails[self.found])
+        if recipe is None or recipe.is_format_1:
+            return find_copies(vectors, None)
+        stored = self.facts["copy"][self.found]  # `embed` has compared the pixels.
+        return pd.factorize(np.where(stored.isna(), fingerprint(vectors).astype(str), stored))[0]
 
 
 class Source(ABC):
     """Named images or vectors. With `skip_bad`, rows without a usable one are reported, not refused.
 
+    An id names a file; or all files below a folder, or with a DICOM identifier; or lists such ids in lines.
     `skipped` files are not among the `names`, but a sheet may still ask for them.
     """
 
@@ -72,17 +94,87 @@ class Source(ABC):
         self.known = pa.concat_arrays([names, pa.array(skipped, names.type)]) if skipped else names
 
     def id_column(self, table: pd.DataFrame, sheet: str) -> str:
-        return find_id_column(table, self.names, sheet, self.location)
+        cells = [as_text(values) for _, values in table.items() if could_be_ids(values)]
+        kind = self._kinds(pa.chunked_array(cells, pa.string()).combine_chunks(), len(table))[0]
+        if kind in IDENTIFIERS:
+            table = table.apply(lambda values: _spelled(as_text(values), kind).to_pandas())
+        return find_id_column(table, as_text(self._keys(kind).drop_duplicates()), sheet, self.location)
 
     def join(self, ids: pd.Series, sheet: str, progress: Progress = silent) -> Joined:
-        text = as_text(ids)
-        positions = match(text, self.known, sheet, self.location)
-        gaps = Gaps(text, positions == MISSING, sheet, self.location, self.skip_bad)
-        return self._read(positions, gaps, progress)
+        images, joined_by = self.locate(ids, sheet)
+        positions = images.pop("at").to_numpy()
+        gaps = Gaps(as_text(images["name"]), positions == MISSING, sheet, self.location, self.skip_bad)
+        joined = self._read(positions, gaps, progress)
+        return replace(joined, facts=pd.concat([joined.facts, images], axis=1), joined_by=joined_by)
+
+    def locate(self, ids: pd.Series, sheet: str) -> tuple[pd.DataFrame, str]:
+        """Each image's `row`, `name`, `place` and position `at`; and what kind of thing most ids name."""
+        lists = pc.split_pattern(as_text(ids).fill_null(""), "\n")
+        text, rows = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
+        images = pd.DataFrame({"row": rows, "name": text.to_pandas(), "place": None, "at": MISSING})
+        exact = pc.all(pc.is_in(text, self.known)).as_py()
+        kinds = ["file"] if exact else self._kinds(text, len(text.unique()))
+        for kind in (kind for kind in kinds if (images["at"] == MISSING).any()):
+            wanted, keys = images[images["at"] == MISSING], self._keys(kind)
+            distinct = self.known if kind == "file" else as_text(keys.drop_duplicates())
+            found = match(_spelled(as_text(wanted["name"]), kind), distinct, sheet, self.location)
+            wanted, found = wanted[found != MISSING], found[found != MISSING]
+            place = distinct.take(found).to_pandas().set_axis(wanted.index)
+            if kind == "file":  # The sheet may hold more of the path than the folder does.
+                longer = wanted["name"].str.count(r"[/\\]") > place.str.count("/")
+                named = wanted.assign(at=found, place=place.mask(longer, wanted["name"]))
+            else:
+                members = pd.Series(keys.index, keys, name="at")
+                named = wanted.drop(columns="at").assign(place=place).join(members, on="place")
+                named["name"] = self.names.take(named["at"].to_numpy()).to_pandas().array
+                named["place"] = named["place" if kind == "folder" else "name"]
+            images = pd.concat([images.drop(wanted.index), named]).sort_index(kind="stable")
+        return self._bounded(images.reset_index(drop=True)), kinds[0]
+
+    def _kinds(self, ids: pa.Array, n_rows: int) -> list[str]:
+        """What the ids may name, likeliest first. Headers are read only if few ids are paths."""
+        counts: dict[str, int] = {}
+        for kind in "folder", "file", *IDENTIFIERS:  # Folders win a tie: slices are often numbered alike.
+            if kind not in IDENTIFIERS or max(counts["file"], counts["folder"]) <= n_rows / 2:
+                keys = as_text(self._keys(kind).drop_duplicates())
+                counts[kind] = len(keys) and count_found(_spelled(ids, kind), keys)
+        return sorted((kind for kind in counts if counts[kind] or kind == "file"), key=lambda k: -counts[k])
+
+    def _keys(self, kind: str) -> pd.Series:
+        """By the position of an image, each folder above it, or an identifier in its header."""
+        if kind in IDENTIFIERS:
+            return self.headers[kind].dropna().astype("str")
+        levels = [self.names.to_pandas()]
+        while len(levels[-1]) and kind == "folder":
+            levels.append(levels[-1][levels[-1].str.contains("/")].str.replace("/[^/]*$", "", regex=True))
+        return pd.concat(levels[1:] or levels).replace("", None).dropna().sort_index()
+
+    def _bounded(self, images: pd.DataFrame) -> pd.DataFrame:
+        """Of a long series, evenly spaced slices: by their position in the body, or else by their numbers."""
+        sizes = images.groupby("row")["at"].transform("size")
+        if (long := images[(sizes > MAX_SLICES) & (images["at"] != MISSING)]).empty:
+            return images
+        numbers = long["name"].str.replace(r"\d+", lambda digits: digits[0].zfill(20), regex=True)
+        long = long.join(self.headers[["series", "position"]], on="at").assign(numbers=numbers)
+        cases = long.sort_values(["series", "position", "numbers"]).groupby("row")["at"]
+        steps = (cases.cumcount() + 0.5) * MAX_SLICES // cases.transform("size")
+        passed_over = (steps + MAX_SLICES * long["row"][steps.index]).duplicated()
+        return images.drop(steps.index[passed_over]).reset_index(drop=True)
+
+    @property
+    @abstractmethod
+    def headers(self) -> pd.DataFrame:
+        """The `HEADERS` of each of the `names`, as in `Joined.facts`."""
 
     @abstractmethod
     def _read(self, positions: np.ndarray, gaps: Gaps, progress: Progress) -> Joined:
         """The vectors at these positions among the known names."""
+
+
+def _spelled(ids: pa.Array, kind: str) -> pa.Array:
+    if kind in IDENTIFIERS:
+        return pa.array([one and pseudonym(one) for one in ids.to_pylist()], pa.string())
+    return pc.utf8_rtrim(ids, "/\\") if kind == "folder" else ids
 
 
 class _Images(Source):
@@ -91,6 +183,11 @@ class _Images(Source):
         super().__init__(folder, pa.array(names), skipped, options.skip_bad_images)
         self.root = folder if folder.is_dir() else folder.parent
         self.options, self.trained_on = options, trained_on
+
+    @cached_property
+    def headers(self) -> pd.DataFrame:
+        headers = read_headers(self.root, self.names.to_pylist())
+        return headers.assign(**headers[list(IDENTIFIERS)].map(pseudonym, na_action="ignore"))
 
     def _read(self, positions: np.ndarray, gaps: Gaps, progress: Progress) -> Joined:
         from rarefit.images.embedder import embed_files
@@ -130,11 +227,16 @@ class _Embeddings(Source):
         self.notes = trained_on.admit(self.file.provenance, Path(path).name) if trained_on else []
         super().__init__(path, self.file.ids, [], skip_bad)
 
+    @cached_property
+    def headers(self) -> pd.DataFrame:
+        return self.file.facts.reindex(columns=[*HEADERS, "blank", "copy"])
+
     def _read(self, positions: np.ndarray, gaps: Gaps, progress: Progress) -> Joined:
         vectors, faults = self.file.read(positions, progress)
         gaps.add(faults)
         summary = f"Embeddings: {gaps.found.sum():,} vectors of {vectors.shape[1]:,} numbers, joined by id."
-        return Joined(vectors, gaps.found, self.file.provenance, self.notes + gaps.notes(), summary)
+        facts = self.headers.iloc[positions].reset_index(drop=True)
+        return Joined(vectors, gaps.found, self.file.provenance, self.notes + gaps.notes(), summary, facts)
 
 
 def open_source(options: Options, trained_on: Provenance | None = None) -> Source | None:

@@ -1,6 +1,7 @@
 """Matrices of vectors, which move to disk when they would crowd the memory, and the embeddings file.
 
 That file is Parquet with the columns `id` and `embedding`, and the provenance in its metadata.
+`rarefit embed` adds a column for each of its facts about the images.
 """
 
 import shutil
@@ -11,6 +12,7 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -25,6 +27,7 @@ MEMORY_BUDGET = 512 * 2**20
 
 _BLOCK_VALUES = 2**20
 _RECIPE_KEY = b"rarefit"
+_FACT = "rarefit_"
 _LAYOUT = "It must be Parquet with a column `id` and a column `embedding` of equally long lists of numbers."
 
 
@@ -88,17 +91,23 @@ def fingerprint(matrix: np.ndarray) -> np.ndarray:
     return prints
 
 
-def write_embeddings(path: Path, ids: Sequence[str], vectors: np.ndarray, provenance: Provenance) -> None:
+def write_embeddings(
+    path: Path, ids: Sequence[str], vectors: np.ndarray, provenance: Provenance, **facts: pd.Series
+) -> None:
+    more = {_FACT + name: pa.array(values) for name, values in facts.items() if values.notna().any()}
     columns = {"id": pa.string(), "embedding": pa.list_(pa.float32(), vectors.shape[1])}
+    columns |= {name: values.type for name, values in more.items()}
     schema = pa.schema(columns, metadata={_RECIPE_KEY: provenance.model_dump_json()})
     with pq.ParquetWriter(path, schema, use_dictionary=False, compression="none") as writer:
         for block in row_blocks(vectors):
             lists = pa.FixedSizeListArray.from_arrays(vectors[block].ravel(), vectors.shape[1])
-            writer.write_table(pa.table([ids[block], lists], schema=schema))
+            writer.write_table(
+                pa.table([ids[block], lists, *(one[block] for one in more.values())], schema=schema)
+            )
 
 
 class EmbeddingsFile:
-    """Opening reads the ids alone; the vectors are streamed when asked for."""
+    """Opening reads the ids and facts; the vectors are streamed when asked for."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = path
@@ -109,6 +118,9 @@ class EmbeddingsFile:
                 raise RarefitError(f"{path} has no rows.")
             self.ids = as_text(file.read(["id"])["id"].to_pandas(integer_object_nulls=True))
             self.provenance = self._provenance(file)
+            facts = file.read([name for name in file.schema_arrow.names if name.startswith(_FACT)])
+            columns = {name.removeprefix(_FACT): facts[name].to_pandas() for name in facts.column_names}
+            self.facts = pd.DataFrame(columns, range(len(self.ids)))
 
     def read(self, positions: np.ndarray, progress: Progress) -> tuple[np.ndarray, Faults]:
         """The vectors at `positions`, and the rows that cannot be used. Those, and MISSING, are zeros."""

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,6 +38,16 @@ def find_device(name: str) -> tuple[Any, bool]:
         return device, torch.cuda.is_bf16_supported(including_emulation=False)
     native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
     return device, native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+@cache
+def compiled(loop: Callable[..., Any]) -> Any:
+    from numba import njit
+
+    try:
+        return njit(loop, cache=True, nogil=True, fastmath=True, error_model="numpy")
+    except RuntimeError:  # Nowhere to keep the compiled code, as in a read-only container.
+        return njit(loop, nogil=True, fastmath=True, error_model="numpy")
 
 
 def first_line(error: Exception) -> str:

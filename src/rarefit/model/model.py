@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rarefit.features import AnyBlock, Category, Embedding, Features, Layout, Number
-from rarefit.images import Provenance
+from rarefit.images import Familiar, Provenance
 from rarefit.model.equation import Equation
 from rarefit.model.outcome import AnyOutcome, Classes
 from rarefit.model.printers import Text, literal
@@ -41,6 +41,8 @@ class Model(Stored):
     id_column: str | None = None
     group_column: str | None = None
     time_column: str | None = None
+    per: str | None = None  # What made a case of several images: a column, "folder" or a DICOM identifier.
+    familiar: Familiar | None = None
     importance: dict[str, float] = Field(default={})  # Each column's share, averaged over the labels.
     average: Vector | None = None  # The training mean of each term, from which contributions are measured.
     options: dict[str, Any] = Field(default={})
@@ -55,6 +57,10 @@ class Model(Stored):
         require_length(len(self.names) if code is None else code.shape[1], coef=self.coef)
         require_length(len(self.coef), intercept=self.intercept)
         require_length(self.layout.width, coef=self.coef.T, average=self.average)
+        if familiar := self.familiar:
+            require_length(
+                self.embedding.dimension if self.embedding else 0, mean=familiar.mean, axes=familiar.axes.T
+            )
         if self.labels and (self.labels.names, self.labels.task == "multiclass") != (
             self.outcome.names,
             of_classes,

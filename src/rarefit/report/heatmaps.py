@@ -46,6 +46,7 @@ def heat_map_files(maps: Sequence[HeatMaps], notes: Sequence[Note]) -> dict[str,
     figures = [_figure(each, *picture) for each, picture in zip(maps, pictures.items(), strict=True)]
     reading = [
         "Orange patches raise a label’s risk and blue ones lower it. The maps of one image share a scale.",
+        "Each patch is compared with the same place in a blurred copy, so the maps show detail, not layout.",
         "Added to the logit of the average training image, the patches give this image’s logit exactly.",
     ]
     distrust = [
@@ -81,7 +82,7 @@ def _figure(maps: HeatMaps, path: str, png: bytes) -> Figure:
     if len(maps.slices) > 1:
         caption = (
             f"Of the {len(maps.slices)} slices used, each label shows the one that raises it most. "
-            "Slices are counted from 0, in the file’s order."
+            "A file’s slices are counted from 0, in its order."
         )
     elif len(maps.labels) > 1:
         caption = "The image, then its labels, starting with the one that it raises most."
@@ -106,7 +107,7 @@ def _picture(maps: HeatMaps) -> bytes:
         plot_heat_map(
             maps.pixels[top], maps.contributions[label, top], ax, np.abs(maps.contributions[shown]).max()
         )
-        where = f", slice {maps.slices[top]}" if len(maps.slices) > 1 else ""
+        where = f", slice {str(maps.slices[top])[-16:]}" if len(maps.slices) > 1 else ""
         risk = "" if np.isnan(maps.risk[label]) else f": {percent(maps.risk[label])}"
         ax.set_title(short(maps.labels[label]) + risk + where, parse_math=False, size=11)
     canvas.colorbar(

@@ -57,6 +57,14 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Pictures:
+    """Small square pictures in rows, each as (its JPEG in base 64, its name, a remark)."""
+
+    title: str
+    pictures: Sequence[tuple[str, str, str]]
+
+
+@dataclass(frozen=True)
 class Crowd:
     """A thousand cases as dots, in the order found, missed, false alarms, cleared."""
 
@@ -97,7 +105,7 @@ class Drawer:
     open: bool = False
 
 
-Block = Table | Text | Figure | Crowd | Slider | Columns | Drawer
+Block = Table | Text | Figure | Pictures | Crowd | Slider | Columns | Drawer
 
 
 @dataclass(frozen=True)

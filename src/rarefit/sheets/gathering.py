@@ -1,4 +1,4 @@
-"""Several rows for one case: a row for each finding, box or reader."""
+"""Several rows for one case: a row for each finding, box, reader or image."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from rarefit.sheets.answers import NOTHING_FOUND, holds_answers, label_values, l
 from rarefit.sheets.cells import Column
 from rarefit.sheets.roles import holds_images, holds_patients, is_named, is_named_id
 from rarefit.sheets.sheet import Sheet
-from rarefit.sheets.spelling import fold
+from rarefit.sheets.spelling import Levels, fold
 from rarefit.text import counted, quoted
 
 _BOX = r"(.*box.*|(.+ )?([xywh]|left|right|top|bottom|width|height) ?(min|max|[012])?\]?)"
@@ -100,6 +100,31 @@ def gather(sheet: Sheet, by: str, labels: Sequence[str], listed: bool, options: 
     return cases.noting([Note("note", "long", sheet.source, message)])
 
 
+def pool(sheet: Sheet, labels: Sequence[str], kept: Collection[str], options: Options) -> Sheet:
+    """One row for each value of --per, whose --id cell lists its images in lines. `kept` must not vary."""
+    if not (options.images or options.embeddings):
+        options.refuse("per", "pools images, and there are no --images or --embeddings")
+    per, key = sheet[sheet.name_of(str(options.per), "--per")], sheet[str(options.id)]
+    for name in (name for name in kept if name in sheet and sheet[name] is not key and name not in labels):
+        require_one(sheet[name].text, name, per)
+    rest = replace(sheet, columns={name: c for name, c in sheet.items() if c is per or c is not key})
+    cases = gather(rest, per.name, [name for name in labels if name in sheet], False, options)
+    pairs = pd.DataFrame({"case": per.categories.codes, "image": key.strings()}).drop_duplicates()
+    return cases if key is per else cases.adding(key.name, pairs.groupby("case")["image"].agg("\n".join))
+
+
+def require_one(values: Levels, name: str, per: Column) -> None:
+    """Refuse a case whose rows differ in these values."""
+    cases = per.categories.codes
+    if (
+        differ := (values.codes != pd.Series(values.codes).groupby(cases).transform("first")) & (cases >= 0)
+    ).any():
+        raise RarefitError(
+            f"{per.place(per.strings()[differ][0])}: the rows of this case differ in {name!r}. Give a case "
+            "one value of it, or give --per a column that tells such rows apart."
+        )
+
+
 def _agreed(cells: pd.Series, values: list[str], where: str, by: str, options: Options) -> pd.Series:
     disputed = cells.str.contains("|", regex=False) & (list_separator(values) != "|")
     binary = len(set(map(fold, values)) - {"-1"}) <= 2
@@ -107,8 +132,8 @@ def _agreed(cells: pd.Series, values: list[str], where: str, by: str, options: O
         remedy = "--uncertain positive (any row counts), negative (all must) or unknown (leave them out)"
         raise RarefitError(
             f"{where} differs between the rows of one {by!r}, in {counted(disputed.sum(), 'case')}. Pass "
-            f"{remedy if binary else '--long if each row is one finding of the case'}; or --group {by!r} to "
-            "keep the rows apart."
+            f"{remedy if binary else '--long if each row is one finding of the case'}; or --group {by!r} "
+            f"{'in place of --per ' if options.per else ''}to keep the rows apart."
         )
     return cells.mask(disputed, "uncertain")
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from rarefit.notes import RarefitError
 from rarefit.options import Options
+from rarefit.rows import linked
 from rarefit.sheets.cells import Column
 from rarefit.sheets.roles import holds_dates, holds_images, holds_patients, is_named, is_named_id
 from rarefit.sheets.sheet import Sheet
@@ -226,6 +227,12 @@ def _centre(sheet: Sheet, column: Column) -> str | None:
         if few and are_strangers(*pairs(ids, np.unique(both, return_index=True)[1])):
             return other.name
     return None
+
+
+def tied(groups: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The groups, merged wherever two of these rows have equal keys."""
+    _, first, key = np.unique(keys, return_index=True, return_inverse=True)
+    return group_codes(linked(groups.max(initial=0) + 1, groups[rows], groups[rows[first][key]])[groups])
 
 
 def group_codes(ids: np.ndarray) -> np.ndarray:

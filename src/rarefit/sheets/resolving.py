@@ -8,12 +8,12 @@ import numpy as np
 from rarefit.notes import Note, RarefitError
 from rarefit.options import Options
 from rarefit.sheets.answers import holds_answers, list_separator, marks_uncertainty
-from rarefit.sheets.gathering import find_cases, gather
+from rarefit.sheets.gathering import find_cases, gather, pool, require_one
 from rarefit.sheets.kinds import choose_kind, left_out, other_role, without_missing_codes
 from rarefit.sheets.labels import LabelScheme, adapt_scheme, class_order, learn_scheme
 from rarefit.sheets.patients import Grouping, find_grouping, group_codes
 from rarefit.sheets.reading import Source, read_sheet
-from rarefit.sheets.roles import find_id_column, held_out_rows, holds_images, names_rows
+from rarefit.sheets.roles import find_id_column, held_out_rows, holds_images, holds_patients, names_rows
 from rarefit.sheets.sheet import Sheet, stack
 from rarefit.sheets.study import Cases, Study
 from rarefit.text import counted, quoted
@@ -52,6 +52,10 @@ def read_study(
     id_column = case or (first[options.id].name if options.id else find_id_column(first, {*labels, *no_ids}))
     if id_column and holds_images(first[id_column]):
         sheets = [_with_images_as(id_column, sheet) for sheet in sheets]
+    image_column = id_column
+    if options.per:
+        sheets, grouping = _pooled(sheets, grouping, labels, no_ids, options.but(id=id_column))
+        id_column = first[options.per].name
 
     notes = [note for sheet in sheets for note in sheet.notes]
     sheet, test_sheet = _split(sheets, options, notes)
@@ -62,8 +66,21 @@ def read_study(
     if n_unlabelled := len(cases) - cases.labelled.sum():
         message = f"Left out {counted(n_unlabelled, 'row')} of {sheet.source} without a known label."
         notes.append(Note("note", "unlabelled", sheet.source, message))
-    study = Study(scheme, cases, cases.labelled, test, {}, id_column, grouping, tuple(notes))
+    study = Study(scheme, cases, cases.labelled, test, {}, id_column, grouping, tuple(notes), image_column)
     return _with_features(study, sheets[0], options, {*claimed, *labels}, default_features)
+
+
+def _pooled(
+    sheets: list[Sheet], grouping: Grouping | None, labels: list[str], no_ids: set[str], options: Options
+) -> tuple[list[Sheet], Grouping | None]:
+    """A case has one patient. A finer id that was only guessed to be one, such as a lesion's, goes."""
+    kept = [*no_ids, *sheets[0].named([options.split or "", *options.subgroup])]
+    pooled = [pool(sheet, labels, kept, options) for sheet in sheets]
+    if grouping and (options.group or grouping.pattern or holds_patients(sheets[0][grouping.column])):
+        for sheet in (sheet for sheet in sheets if grouping.column in sheet):
+            require_one(grouping.read(sheet), grouping.column, sheet[str(options.per)])
+    lost = grouping is None or grouping.column not in pooled[0]
+    return pooled, find_grouping(pooled, options, labels, no_ids) if lost else grouping
 
 
 def _claimed_columns(sheet: Sheet, options: Options, reserved: Sequence[str]) -> set[str]:

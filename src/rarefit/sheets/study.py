@@ -12,10 +12,10 @@ from rarefit.notes import Note, RarefitError
 from rarefit.sheets.cells import Kind
 from rarefit.sheets.kinds import LEFT_OUT
 from rarefit.sheets.labels import LabelScheme
-from rarefit.sheets.patients import Grouping, group_codes
+from rarefit.sheets.patients import Grouping, group_codes, tied
 from rarefit.sheets.sheet import Sheet
 from rarefit.sheets.spelling import Levels, fold
-from rarefit.text import counted, quoted
+from rarefit.text import counted, listed, quoted
 
 _MOST_LINES = 20
 _SAID_FIRST = ("long", "unknown_labels", "negative_values")
@@ -74,6 +74,8 @@ class Study:
     id_column: str | None
     grouping: Grouping | None
     notes: Sequence[Note]
+    image_column: str | None = None  # It names each case's images. Without --per, it is the `id_column`.
+    clues: tuple[str, ...] = ()  # What else told the patients apart, such as "the DICOM headers".
 
     @cached_property
     def training(self) -> Cases:
@@ -82,8 +84,14 @@ class Study:
     @property
     def group_column(self) -> str | None:
         """The heading under which patients are written."""
-        if self.grouping and self.grouping.pattern:
-            return "patient" if "patient" not in self.cases.sheet else "patient from path"
+        if self.grouping.pattern if self.grouping else self.clues:
+            return (
+                "patient"
+                if "patient" not in self.cases.sheet
+                else "patient from path"
+                if self.grouping
+                else "patient from images"
+            )
         return self.grouping.column if self.grouping else None
 
     @property
@@ -109,19 +117,11 @@ class Study:
 
     def tie(self, keys: np.ndarray) -> Self:
         """Put training rows with equal integer keys in one group, and so in one fold. Key -1 ties nothing."""
-        everyone = np.full(len(self.cases), -1)
-        everyone[self.used] = keys
-        rows = np.flatnonzero(everyone >= 0)
-        groups = np.arange(len(everyone)) if self.cases.groups is None else self.cases.groups
-        _, first, key = np.unique(everyone[rows], return_index=True, return_inverse=True)
-        links = groups[rows], groups[rows[first][key]]
-        if np.array_equal(*links):
-            return self
-        from scipy.sparse import coo_array, csgraph  # Slow to import, and seldom needed.
-
-        graph = coo_array((np.ones(len(rows)), links), shape=(len(groups), len(groups)))
-        _, joined = csgraph.connected_components(graph, directed=False)
-        return replace(self, cases=replace(self.cases, groups=group_codes(joined[groups])))
+        groups = np.arange(len(self.cases)) if self.cases.groups is None else self.cases.groups
+        merged = tied(groups, np.flatnonzero(self.used)[keys >= 0], keys[keys >= 0])
+        return (
+            self if merged.max() == groups.max() else replace(self, cases=replace(self.cases, groups=merged))
+        )
 
     def require_trainable(self, needs_features: bool = True) -> None:
         source = self.cases.sheet.source
@@ -135,14 +135,15 @@ class Study:
                 "Pass --images or --embeddings, or name columns with --features."
             )
 
-    def describe(self) -> list[str]:
-        """How the sheet was read, a line for each role."""
+    def describe(self, patients: bool = True) -> list[str]:
+        """How the sheet was read, a line for each role. Images have yet to tell of the `patients`."""
         n_excluded = len(self.cases) - int(self.used.sum())
         rows = f"{self.cases.sheet.source}: {counted(len(self.cases), 'row')}"
         rows += f", {n_excluded:,} of them excluded" if n_excluded else ""
         rows += f"; test set: {counted(len(self.test), 'row')}" if self.test is not None else ""
         doubts = [note.message for note in self.notes if note.check in _SAID_FIRST][:_MOST_LINES]
-        return [rows, self._describe_labels(), *doubts, self._describe_patients(), *self._describe_features()]
+        doubts += [self.describe_patients()] if patients else []
+        return [rows, self._describe_labels(), *doubts, *self._describe_features()]
 
     def _describe_labels(self) -> str:
         scheme = self.scheme
@@ -153,12 +154,15 @@ class Study:
         positive = quoted({fold(value): value for value in scheme.positive.values()}.values())
         return f"Label{'s' if scheme.names[1:] else ''}: {quoted(scheme.names)}; positive value: {positive}"
 
-    def _describe_patients(self) -> str:
-        if self.grouping is None:
+    def describe_patients(self) -> str:
+        sources = list(self.clues)
+        if self.grouping:
+            place = "the paths in " if self.grouping.pattern else ""
+            centre = f" within each {self.grouping.centre!r}" if self.grouping.centre else ""
+            sources.insert(0, f"{place}{self.grouping.column!r}{centre}")
+        if not sources:
             return "Patients: each row is taken for a different patient (--group names the patient column)"
-        place = "the paths in " if self.grouping.pattern else ""
-        centre = f" within each {self.grouping.centre!r}" if self.grouping.centre else ""
-        return f"Patients: {self.cases.n_patients:,}, from {place}{self.grouping.column!r}{centre}"
+        return f"Patients: {self.cases.n_patients:,}, from {listed(sources)}"
 
     def _describe_features(self) -> list[str]:
         n_numbers = sum(kind == "number" for kind in self.features.values())
