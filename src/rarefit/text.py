@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 DASH = "–"
 Format = Callable[[float], str]
@@ -23,6 +24,15 @@ def significant(value: float, digits: int = 3) -> str:
         return count(value).replace("-", "−")
     text = f"{value:z#.{digits}g}".removesuffix(".").replace("inf", "∞")
     return "−" + text[1:] if value < 0 else text
+
+
+def ratio_style(value: float, low: float, high: float, digits: int = 3) -> Format:
+    """With as many more digits as it takes to tell a ratio from 1, and from the ends of its interval."""
+    apart = [(value, end) for end in (low, high) if end < value or end > value] or [(value, 1.0)]
+    if low > 1 or high < 1:
+        apart += [(low, 1.0), (high, 1.0)]
+    enough = (n for n in range(digits, 17) if all(round(a, n - 1) != round(b, n - 1) for a, b in apart))
+    return partial(significant, digits=next(enough, digits) if 0.5 < value < 2 else digits)
 
 
 def percent(share: float) -> str:

@@ -78,7 +78,7 @@ def test_train_says_how_it_read_then_progress_then_results(cli, tmp_path):
 def test_another_process_writes_the_same_files_as_python_and_needs_no_scikit_learn(cli, tmp_path):
     arguments = ["-X", "importtime", "-m", "rarefit", "train", "sheet.csv", "--labels", "y", "--out", "typed"]
     imported = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stderr
-    assert not re.search(r"\| +(sklearn|torch|scipy\.stats|matplotlib\.pyplot)$", imported, re.MULTILINE)
+    assert not re.search(r"\| +(sklearn|torch|scipy\.stats|matplotlib)$", imported, re.MULTILINE)
     rarefit.train("sheet.csv", labels="y", out="called")
     assert files(tmp_path / "typed") == files(tmp_path / "called")
 

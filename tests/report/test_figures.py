@@ -7,11 +7,12 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from rarefit import report
+from rarefit.report import charts
 from rarefit.report.gallery import Gallery
 from rarefit.report.style import short
 
@@ -22,10 +23,6 @@ ROC = pd.DataFrame({"false_positive_rate": [0, 0.1, 1], "sensitivity": [0, 0.7, 
 @pytest.fixture
 def ax():
     return Figure().add_subplot()
-
-
-def draw(gallery, name, plot, table, **options):
-    return gallery.draw(name, plot, table, (300, 200), title="", caption="", alt="", **options)
 
 
 def texts(svg):
@@ -104,38 +101,47 @@ def test_names_are_not_read_as_tex_on_the_callers_axes(ax):
     assert all(texts(buffer.getvalue()).count(name) == 2 for name in NAMES)
 
 
-@settings(max_examples=15)
+@settings(max_examples=50)
 @given(st.text(min_size=1, max_size=60))
+@example("\x00\x0b\x1b\ufffe</text>&]]>")
 def test_any_name_gives_well_formed_svg_that_shows_it(name):
-    figure = draw(Gallery(), name, report.plot_importance, importance([f"a{name}", "肺炎"]))
-    assert {short(f"a{name}"), "肺炎"} <= set(texts(figure.svg))
+    name = f"a{name}"
+    pair = {"column": name, "value": [0, 1], "level": name, "other": name, "other_value": name, "risk": 0.1}
+    for chart in (
+        charts.importance(importance([name, "肺炎"])),
+        charts.confusion(pd.DataFrame([[1]], [name], [name])),
+        charts.pair(pd.DataFrame(pair)),
+        charts.overlaid({name: ROC, "other": ROC}, "roc"),
+    ):
+        svg = Gallery().draw(name, chart, title=name, alt=name).svg.encode()
+        assert {short(name), short(name, 28)} & set(texts(svg))
 
 
 def test_file_names_are_safe_and_differ_in_more_than_case():
     gallery = Gallery()
     for name in ["roc hid", "roc hId", "roc ../../CT/MRI", "roc 肺炎"]:
-        draw(gallery, name, report.plot_roc, ROC, reuse=True)
+        gallery.draw(name, charts.roc(ROC), title="", alt="")
     assert list(gallery.files) == [
         f"figures/{stem}.svg" for stem in ("roc-hid", "roc-hid-2", "roc-ct-mri", "roc")
     ]
 
 
-def test_reused_axes_keep_nothing_of_the_last_figure():
-    def calibration(top):
-        risk = np.linspace(0.01, 1, 5) * top
-        return pd.DataFrame({"risk": risk, "observed": risk, "low": risk / 2, "high": risk})
-
-    used = Gallery()
-    draw(used, "first", report.plot_calibration, calibration(0.9), reuse=True)
-    fresh, again = (
-        draw(each, "second", report.plot_calibration, calibration(0.04)) for each in (Gallery(), used)
-    )
-    assert again.svg == fresh.svg
+def test_the_svg_puts_a_point_where_its_ticks_say():
+    svg = ElementTree.fromstring(Gallery().draw("roc", charts.roc(ROC, (0.25, 0.75)), title="", alt="").svg)
+    dot, ticks = svg.find("{*}circle"), {(t.get("text-anchor"), t.text): t for t in svg.iterfind("{*}text")}
+    assert (dot.get("cx"), dot.get("cy")) == (ticks["middle", "25%"].get("x"), ticks["end", "75%"].get("y"))
 
 
-def test_the_callers_matplotlib_settings_neither_matter_nor_change():
-    plain = draw(Gallery(), "roc", report.plot_roc, ROC)
-    with matplotlib.rc_context({"font.size": 30, "figure.constrained_layout.use": True, "axes.grid": True}):
-        before = dict(matplotlib.rcParams.copy())
-        assert draw(Gallery(), "roc", report.plot_roc, ROC) == plain
-        assert dict(matplotlib.rcParams.copy()) == before
+@pytest.mark.parametrize(
+    ("ratios", "written"),
+    [
+        ((1.00004, 1.00002, 1.00006), "1.00004 (1.00002 to 1.00006)"),
+        ((0.99996, np.nan, np.nan), "0.999960"),
+        ((1.0012, 1.0011, 1.0013), "1.0012 (1.0011 to 1.0013)"),
+        ((1.2, 1.002, 1.44), "1.200 (1.002 to 1.440)"),
+        ((1.001, 0.8, 1.25), "1.00 (0.800 to 1.25)"),
+    ],
+)
+def test_a_ratio_near_one_keeps_the_digits_that_matter(ratios, written):
+    table = pd.DataFrame([("a", *ratios)], columns=["term", "odds_ratio", "low", "high"])
+    assert charts.odds_ratios(table).values == [written]

@@ -19,7 +19,7 @@ from rarefit.images import Recipe
 from rarefit.model import Model
 from rarefit.notes import Note
 from rarefit.options import Options
-from rarefit.report.html import Card, Page, Pictures, Section, Text
+from rarefit.report.html import Card, Page, Paragraph, Pictures, Section
 from rarefit.sheets import Study
 from rarefit.text import counted, percent
 
@@ -71,7 +71,7 @@ def _page(
     limits = far["distance"].map("{:.1f} times the limit".format)
     sections = [
         Section("Inputs", [show("A random sample: check the grey scale and the orientation", sample, [])]),
-        Section("Errors", [Text("Each label’s most confident misses and false alarms."), *errors]),
+        Section("Errors", [Paragraph("Each label’s most confident misses and false alarms."), *errors]),
         Section("Copies", [show(f"{counted(len(pairs), 'pair')} found", twins, numbers)]),
         Section("Least familiar", [show("New images beyond the limit are marked unfamiliar", far, limits)]),
     ]

@@ -27,7 +27,7 @@ from rarefit.metrics.subgroups import find_subgroups
 from rarefit.model import Labels
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.options import DECLARED, Options
-from rarefit.report.facts import Facts, Sample, Training, versions
+from rarefit.report.facts import Facts, SheetSize, Training, versions
 from rarefit.report.pages import training_report
 from rarefit.sheets import Source, Study
 from rarefit.text import quoted
@@ -203,7 +203,9 @@ def _to_run(
         "train", options, study, study.training, counts, notes, search.population, measured=measured
     )
     assert held_out.cv is not None
-    training = Training(options, fitted, held_out.cv, explanation, None if test is None else Sample.of(test))
+    training = Training(
+        options, fitted, held_out.cv, explanation, None if test is None else SheetSize.of(test)
+    )
     return Run(tables, notes, partial(training_report, facts, training), model, measured, explanation)
 
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,19 @@ import pandas as pd
 from rarefit.metrics.measure import Measured
 from rarefit.metrics.names import KEY_METRICS, METRICS
 from rarefit.metrics.observed import MACRO
-from rarefit.report import plot_metric
-from rarefit.report.curves import plot_overlaid
+from rarefit.report import charts
 from rarefit.report.facts import Facts, Training
-from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.html import Block, Cell, Columns, Drawer, Figure, Row, Table, Text
-from rarefit.report.lookup import MOST_OPEN, STRATEGIES, Estimates, Results, by_label, first_of, in_quotes
+from rarefit.report.gallery import Gallery
+from rarefit.report.html import Cell, Drawer, Element, Figure, Paragraph, SideBySide, Table, TableRow
+from rarefit.report.lookup import (
+    MOST_OPEN,
+    STRATEGIES,
+    MetricLookup,
+    SplitResults,
+    by_label,
+    first_of,
+    in_quotes,
+)
 from rarefit.text import count, decimal, listed, percent, significant
 
 _MOST_DRAWN, _MOST_OVERLAID = 40, 6
@@ -32,7 +38,7 @@ _OVERLAYS = {
 _SPLITS = {"cv": "in cross-validation", "test": "on the test set"}
 
 
-def comparison_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
+def comparison_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> list[Element]:
     """Which variant is better; then their curves, their results and the paired differences."""
     measured, overall, is_classes = results.measured, results.overall, facts.task == "multiclass"
     if measured.comparison.empty:
@@ -46,8 +52,8 @@ def comparison_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[
     caption += "" if is_classes else " Net benefit is at this report’s threshold, or else at the prevalence."
     where = _SPLITS[results.split]
     drawn = {label: _overlays(measured, label, gallery) for label in results.validated[:_MOST_OVERLAID]}
-    blocks: list[Block] = [
-        *map(Text, verdicts(measured)),
+    blocks: list[Element] = [
+        *map(Paragraph, verdicts(measured)),
         *(drawn.pop(overall, None) or plain.chart(overall, f"by variant, {where}", gallery)),
         plain.table(f"On the same rows, {where}", overall, STRATEGIES if is_classes else {}),
         replace(paired, metrics=paired_metrics).table("Differences", overall, {}, caption),
@@ -63,7 +69,7 @@ def verdicts(measured: Measured) -> Iterator[str]:
     label, tables = measured.metrics["label"].iloc[-1], by_label(measured.comparison, "variant")
     first, *others = measured.overlays or [""]
     for name in others:
-        estimates, sides = Estimates(tables[f"{name} minus {first}"]), defaultdict(list)
+        estimates, sides = MetricLookup(tables[f"{name} minus {first}"]), defaultdict(list)
         for metric, sign in _COMPARED.items():
             value, low, high = estimates.bounds(label, metric)
             if estimates.has(label, metric):
@@ -84,7 +90,7 @@ def verdicts(measured: Measured) -> Iterator[str]:
             yield f"{'On average, ' if label == MACRO else ''}{'; '.join(clauses)}.{gain}"
 
 
-def _overlays(measured: Measured, label: str, gallery: Gallery) -> list[Block]:
+def _overlays(measured: Measured, label: str, gallery: Gallery) -> list[Element]:
     figures = []
     for kind, (title, caption) in _OVERLAYS.items():
         # A score that only ranks has neither calibration nor net benefit.
@@ -93,13 +99,15 @@ def _overlays(measured: Measured, label: str, gallery: Gallery) -> list[Block]:
             name: by_label(own[kind])[label] for name, own in overlays if label in by_label(own[needed])
         }
         if len(tables) > 1:
-            title += first_of(4, len(tables), "first")
-            draw = partial(gallery.draw, f"compared {kind} {label}", plot_overlaid, tables, kind=kind)
-            figures.append(draw((270, 250), title=title, caption=caption, alt=f"{title}: {listed(tables)}."))
-    return [Columns(figures, narrow=True)]
+            title += f" for {label}" + first_of(4, len(tables), "first")
+            name, alt = f"compared {kind} {label}", f"{title}: {listed(tables)}."
+            figures.append(
+                gallery.draw(name, charts.overlaid(tables, kind), title=title, caption=caption, alt=alt)
+            )
+    return [SideBySide(figures, narrow=True)]
 
 
-def subgroup_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
+def subgroup_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> list[Element]:
     """`--subgroup`, and the sites of `--folds COL`."""
     table, overall = results.measured.subgroups, results.overall
     if table.empty:
@@ -112,7 +120,7 @@ def subgroup_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Bl
     )
     where = f"by subgroup, {_SPLITS[results.split]}"
     caption = "Small subgroups differ by chance alone: compare the intervals, not the estimates."
-    blocks: list[Block] = [
+    blocks: list[Element] = [
         *groups.chart(overall, where, gallery),
         groups.table(f"Results {where}", overall, sizes[overall], caption),
     ]
@@ -139,12 +147,14 @@ class _Rivals:
     """Variants or subgroups by name, compared on `metrics`. The chart shows the first metric."""
 
     noun: str
-    estimates: dict[str, Estimates]
+    estimates: dict[str, MetricLookup]
     metrics: list[str]
 
     @classmethod
     def of(cls, table: pd.DataFrame, column: str, noun: str, metrics: list[str]) -> "_Rivals":
-        return cls(noun, {name: Estimates(rows) for name, rows in by_label(table, column).items()}, metrics)
+        return cls(
+            noun, {name: MetricLookup(rows) for name, rows in by_label(table, column).items()}, metrics
+        )
 
     def only(self, names: list[str]) -> "_Rivals":
         return replace(self, estimates={name: self.estimates[name] for name in names})
@@ -165,11 +175,7 @@ class _Rivals:
             return []
         figure = gallery.draw(
             f"{name} {where}",
-            plot_metric,
-            rows,
-            rows_size(rows),
-            metric=name,
-            style=style,
+            charts.metric(rows, metric=name, style=style),
             title=f"{name} {where}",
             caption="Lines are 95% intervals.",
             alt=f"{name} runs from {style(rows['value'].min())} to {style(rows['value'].max())}.",
@@ -184,7 +190,7 @@ _LESSON = (
 )
 
 
-def weighting_blocks(facts: Facts, training: Training) -> list[Block]:
+def weighting_blocks(facts: Facts, training: Training) -> list[Element]:
     if (weighting := training.fitted.weighting) is None:
         return []
     names, weighted = (
@@ -199,11 +205,11 @@ def weighting_blocks(facts: Facts, training: Training) -> list[Block]:
     header = ["Label", "Fit", "Log loss", "Observed / expected", "Flagged at 0.5", "Sensitivity at 0.5"]
     caption = "On held-out rows. Lower log loss is better. Observed / expected under 1 means inflated risks."
     table = Table("", header, rows, caption, n_text=2)
-    text = Text(f"{_LESSON} The final model uses {verdict}.")
+    text = Paragraph(f"{_LESSON} The final model uses {verdict}.")
     return [text, table if len(tried) <= MOST_OPEN else Drawer("What weighting did to each label", [table])]
 
 
-def _rows(fits: np.ndarray, name: str, weighted: bool) -> list[Row]:
+def _rows(fits: np.ndarray, name: str, weighted: bool) -> list[TableRow]:
     tried = [(fit, values) for fit, values in zip(_FITS, fits, strict=True) if not np.isnan(values[0])]
     used = _FITS[-1] if weighted else _FITS[0]
     return [

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from rarefit.report import plot_cooccurrence, plot_label_counts
+from rarefit.report import charts
 from rarefit.report.facts import Facts
-from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.html import Block, Cell, Columns, Figure, Row, Table, Text
+from rarefit.report.gallery import Gallery
+from rarefit.report.html import Cell, Element, Figure, Paragraph, SideBySide, Table, TableRow
 from rarefit.report.lookup import first_of
 from rarefit.report.summary import data_sentence
 from rarefit.text import count, decimal, percent
@@ -13,9 +13,9 @@ from rarefit.text import count, decimal, percent
 _MOST_BARS, _MOST_CROSSED, _MOST_GAPS = 50, 30, 100
 
 
-def label_blocks(facts: Facts, gallery: Gallery) -> list[Block]:
+def label_blocks(facts: Facts, gallery: Gallery) -> list[Element]:
     table = label_table(facts)
-    return [table] if len(facts.labels) == 1 else [Columns([label_chart(facts, gallery), table])]
+    return [table] if len(facts.labels) == 1 else [SideBySide([label_chart(facts, gallery), table])]
 
 
 def label_table(facts: Facts) -> Table:
@@ -46,28 +46,24 @@ def label_chart(facts: Facts, gallery: Gallery) -> Figure:
     shown = facts.labels.nlargest(_MOST_BARS, "positives")
     return gallery.draw(
         "label counts",
-        plot_label_counts,
-        shown,
-        rows_size(shown, width=220),
+        charts.label_counts(shown),
         title=f"Positives of each {facts.noun}{first_of(len(shown), len(facts.labels), 'commonest')}",
         caption="On the right: positive rows, and prevalence.",
         alt=data_sentence(facts),
     )
 
 
-def cooccurrence_blocks(facts: Facts, together: pd.DataFrame, gallery: Gallery) -> list[Block]:
+def cooccurrence_blocks(facts: Facts, together: pd.DataFrame, gallery: Gallery) -> list[Element]:
     if facts.task != "multilabel" or len(together) < 2:
         return []
     pairs = together.stack().loc[lambda cells: [first < second for first, second in cells.index]]
     rows = [[*pair, count(n)] for pair, n in pairs[pairs > 0].nlargest(8).items()]
     if not rows:
-        return [Text("No row has two labels.")]
+        return [Paragraph("No row has two labels.")]
     shown = facts.labels.nlargest(_MOST_CROSSED, "positives")["label"]
     figure = gallery.draw(
         "labels together",
-        plot_cooccurrence,
-        together.loc[shown, shown],
-        (min(max(56 * len(shown), 240), 880), max(24 * len(shown), 160)),
+        charts.cooccurrence(together.loc[shown, shown]),
         title=f"Rows with both labels{first_of(len(shown), len(together), 'commonest')}",
         caption="The diagonal holds each label’s positives. Darker cells hold more of their row’s.",
         alt=f"The commonest pair is {rows[0][0]} with {rows[0][1]}, in {rows[0][2]} rows.",
@@ -75,12 +71,12 @@ def cooccurrence_blocks(facts: Facts, together: pd.DataFrame, gallery: Gallery) 
     return [figure, Table("Commonest pairs", ["Label", "With", "Rows"], rows, n_text=2, compact=True)]
 
 
-def missing_blocks(missing: pd.DataFrame) -> list[Block]:
+def missing_blocks(missing: pd.DataFrame) -> list[Element]:
     gaps = missing[missing["missing"] > 0]
     if gaps.empty:
-        return [Text("No value is missing.")] if len(missing) else []
+        return [Paragraph("No value is missing.")] if len(missing) else []
     shown = gaps.nlargest(_MOST_GAPS, "missing").itertuples()
-    rows: list[Row] = [
+    rows: list[TableRow] = [
         [row.column, count(row.missing), Cell(percent(row.share), bar=row.share)] for row in shown
     ]
     title = f"Columns with gaps{first_of(len(rows), len(gaps), 'emptiest')}"

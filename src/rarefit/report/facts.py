@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Sample:
+class SheetSize:
     """A set of rows, by the name of its file (without folders) and its size."""
 
     name: str
@@ -48,7 +48,7 @@ class Facts:
     """What every command knows. `labels` has the form of labels.csv and describes `sample`."""
 
     task: Literal["binary", "multilabel", "multiclass"]
-    sample: Sample
+    sample: SheetSize
     labels: pd.DataFrame
     notes: Sequence[Note]
     command: str
@@ -79,7 +79,7 @@ class Facts:
         restated = zip(scheme.names, () if population is None else population, strict=False)
         return cls(
             scheme.task,
-            Sample.of(cases),
+            SheetSize.of(cases),
             labels,
             notes,
             command_line(command, cases.sheet.source, options),
@@ -161,7 +161,7 @@ class Training:
     fitted: Validated
     cv: CrossValidation
     explanation: Explanation
-    test: Sample | None = None
+    test: SheetSize | None = None
 
     @property
     def columns(self) -> list[str]:

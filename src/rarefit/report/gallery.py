@@ -1,39 +1,20 @@
-"""Draws each of a report's figures once, as SVG that serves both the page and a file."""
+"""Writes each of a report's charts once, as SVG that serves both the page and a file."""
 
-from __future__ import annotations
-
-import io
 import re
-import warnings
-from collections.abc import Callable, Iterable, Sized
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from html import escape
+from itertools import count, pairwise
+from typing import Any
+from unicodedata import east_asian_width
+
+import numpy as np
 
 from rarefit.report.html import Figure
-from rarefit.report.style import INK, SOFT, VALUE_COLUMN
+from rarefit.report.style import INK, RULE, SOFT, Chart, Trace, short
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.text import Text
-
-Size = tuple[float, float]  # Of the axes alone, in points; the margins follow from the text around them.
-_FONT_SIZE = 12
-_SETTINGS: dict[Any, Any] = {
-    "svg.fonttype": "none",  # Text stays text: quick, small, searchable, and in the reader's own fonts.
-    "font.size": _FONT_SIZE,
-    "font.sans-serif": ["DejaVu Sans"],
-    "text.color": INK,
-    "text.parse_math": False,
-    "xtick.labelcolor": SOFT,
-    "ytick.labelcolor": INK,
-    "axes.titley": 1.0,  # Placed titles and labels spare a pass that measures every tick.
-    "axes.facecolor": "none",
-    "path.simplify_threshold": 0.2,
-}
-_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-# Numbered ids would repeat within the page, and hundredths of a point are precision enough.
-_NEEDLESS = re.compile(r'(?<=<g) id="[^"]*"| transform="rotate\(-?0 [^"]*"|\n +(?=<)')
-_PATH_DATA = re.compile(r' d="[^"]*"')
-_SPARE_DIGITS = re.compile(r"(?<=\.\d\d)\d+|\n")
+_FONT_SIZE, _LINE_HEIGHT, _GAP = 12, 18, 7
+_FITS_A_PHONE, _NARROWEST_PLOT = 450, 120  # Beside long names, the bars and intervals give up some room.
 
 
 class Gallery:
@@ -41,86 +22,129 @@ class Gallery:
 
     def __init__(self) -> None:
         self.files: dict[str, str] = {}
-        self._idle: dict[Callable[..., Any], Axes] = {}
 
-    def draw(
-        self,
-        name: str,
-        plot: Callable[..., Axes],
-        table: object,
-        size: Size,
-        *,
-        title: str,
-        caption: str,
-        alt: str,
-        reuse: bool = False,
-        **options: Any,
-    ) -> Figure:
-        """Draw `plot(table, ax, **options)`.
-
-        Making axes and their ticks is half the cost of a figure, so a plot that sets its own limits and
-        ticks may `reuse` the axes of its last call.
-        """
-        import matplotlib
-
-        path = self._free_path(name)
-        with matplotlib.rc_context(), warnings.catch_warnings():
-            matplotlib.rcdefaults()  # A user's own settings would upset the layout.
-            matplotlib.rcParams.update(_SETTINGS | {"svg.hashsalt": path})
-            warnings.filterwarnings("ignore", "Glyph .* missing from")  # The browser draws the text.
-            ax = self._idle.pop(plot, None) or _new_axes()
-            plot(table, ax, **options)
-            width = _lay_out(ax, *size)
-            self.files[path] = _to_svg(ax)
-        if reuse:
-            for artist in [*ax.lines, *ax.collections, *ax.texts]:
-                artist.remove()
-            self._idle[plot] = ax
-        return Figure(path, self.files[path], round(width), title, caption, alt)
-
-    def _free_path(self, name: str) -> str:
-        """A safe file name that differs from the others in more than letter case."""
+    def draw(self, name: str, chart: Chart, *, title: str, alt: str, caption: str = "") -> Figure:
+        """`name` gives a safe file name, which differs from the others in more than letter case."""
         stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:80].strip("-")
-        candidates = (f"figures/{stem}{f'-{n}' * (n > 1)}.svg" for n in range(1, len(self.files) + 2))
-        return next(path for path in candidates if path not in self.files)
+        paths = (f"figures/{stem}-{n}.svg" if n > 1 else f"figures/{stem}.svg" for n in count(1))
+        path, layout = next(path for path in paths if path not in self.files), _Svg(chart)
+        self.files[path] = layout.markup(title)
+        return Figure(path, self.files[path], round(layout.width), title, caption, alt)
 
 
-def rows_size(rows: Sized, width: float = 260) -> Size:
-    """The size for a chart with a line for each of `rows`."""
-    return width, 21 * max(len(rows), 2)
+class _Svg:
+    """A chart's plotting area, within margins that fit the text around it."""
+
+    def __init__(self, chart: Chart) -> None:
+        self.chart, (across, self.down) = chart, chart.size
+        self.left = _widest(chart.y.ticks.values()) + _GAP + (_LINE_HEIGHT + 2 if chart.y.title else 2)
+        right = max(_LINE_HEIGHT, _widest(chart.values) + _GAP + 2)
+        room = max(_FITS_A_PHONE - self.left - right, _NARROWEST_PLOT)
+        self.across = min(across, room) if chart.values else across
+        self.width = self.left + self.across + right
+        self.top, self.legend = _legend(chart, self.width)
+        below = _widest(chart.x.ticks.values()) + _GAP if chart.x.rotated else _LINE_HEIGHT
+        self.height = self.top + self.down + below + (_LINE_HEIGHT + 6 if chart.x.title else 4)
+
+    def markup(self, title: str) -> str:
+        area = f"{self.left:.1f} {self.top:.1f} {self.across:.1f} {self.down:.1f}"
+        frame = 'x="{}" y="{}" width="{}" height="{}"'.format(*area.split())
+        placed = [(trace, self._placed(trace.points)) for trace in self.chart.traces]
+        lines = (_path(trace, points) for trace, points in placed if trace.width)
+        dots = (_dots(trace, points) for trace, points in placed if trace.dot)
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {self.width:.0f} {self.height:.0f}" '
+            f'width="{self.width:.0f}" height="{self.height:.0f}" font-size="{_FONT_SIZE}" fill="{SOFT}" '
+            f'font-family="Helvetica, Arial, sans-serif"><title>{escape(short(title, 200))}</title>'
+            f'{self._grid()}<svg {frame} viewBox="{area}">{"".join(lines)}</svg>{"".join(dots)}'
+            f"{self.legend}{''.join(self._texts())}</svg>"
+        )
+
+    def _x(self, value: Any) -> Any:
+        return self.left + self.across * (value - self.chart.x.start) / (
+            self.chart.x.end - self.chart.x.start
+        )
+
+    def _y(self, value: Any) -> Any:
+        return self.top + self.down * (self.chart.y.end - value) / (self.chart.y.end - self.chart.y.start)
+
+    def _placed(self, points: np.ndarray) -> list[list[list[float]]]:
+        """In pixels, without the points that are undefined."""
+        pixels = np.stack([self._x(points[..., 0]), self._y(points[..., 1])], axis=-1)
+        known = np.isfinite(pixels).all(axis=2)
+        return pixels.tolist() if known.all() else [a[b].tolist() for a, b in zip(pixels, known, strict=True)]
+
+    def _grid(self) -> str:
+        x, y = self.chart.x, self.chart.y
+        lines = [f"M{self._x(at):.1f} {self.top:.1f}v{self.down:.1f}" for at in x.ticks if x.grid]
+        lines += [f"M{self.left:.1f} {self._y(at):.1f}h{self.across:.1f}" for at in y.ticks if y.grid]
+        return f'<path stroke="{RULE}" d="{"".join(lines)}"/>'
+
+    def _uncrowded(self) -> list[tuple[float, str]]:
+        """The horizontal ticks, or every other one where their texts would touch."""
+        ticks = list(self.chart.x.ticks.items())
+        gaps = (self._x(b) - self._x(a) - _width(one + two) / 2 for (a, one), (b, two) in pairwise(ticks))
+        if self.chart.x.rotated or min(gaps, default=0) >= 0:
+            return ticks
+        return ticks[int(0 in dict(ticks[1::2])) :: 2]  # Zero stays.
+
+    def _texts(self) -> Iterator[str]:
+        x, y, bottom = self.chart.x, self.chart.y, self.top + self.down
+        for at, tick in self._uncrowded():
+            below, anchor = (_GAP, "end") if x.rotated else (_FONT_SIZE, "middle")
+            yield _text(self._x(at), bottom + below, tick, anchor, rotated=x.rotated)
+        yield _text(self.left + self.across / 2, self.height - 10, x.title)
+        yield from (_text(self.left - _GAP, self._y(at), tick, "end", INK) for at, tick in y.ticks.items())
+        yield _text(8, self.top + self.down / 2, y.title, rotated=True)
+        for one in self.chart.lettering:
+            yield _text(self._x(one.x), self._y(one.y), one.text, colour=one.colour)
+        for row, value in enumerate(self.chart.values):
+            yield _text(self.left + self.across + _GAP, self._y(row), value, "start")
 
 
-def _new_axes() -> Axes:
-    from matplotlib.figure import Figure as Canvas
-
-    return Canvas(dpi=72).add_axes((0, 0, 1, 1))
-
-
-def _lay_out(ax: Axes, width: float, height: float) -> float:
-    """Give the axes their size, with margins that fit their text. Returns the figure's width."""
-    columns = ax.get_xticklabels()
-    left = _widest(ax.get_yticklabels()) + (32 if ax.get_ylabel() else 10)
-    right = max(18, _widest(text for text in ax.texts if text.get_gid() == VALUE_COLUMN) + 0.03 * width)
-    bottom = (_widest(columns) if columns[0].get_rotation() else _FONT_SIZE) + (32 if ax.get_xlabel() else 10)
-    whole_width, whole_height = left + width + right, bottom + height + 8
-    ax.figure.set_size_inches(whole_width / 72, whole_height / 72)  # type: ignore[union-attr]
-    ax.set_position((left / whole_width, bottom / whole_height, width / whole_width, height / whole_height))
-    ax.xaxis.set_label_coords(0.5, (18 - bottom) / height)
-    ax.yaxis.set_label_coords((16 - left) / width, 0.5)
-    return whole_width
+def _legend(chart: Chart, width: float) -> tuple[float, str]:
+    """Its height and its markup. It runs above the plot, over as many lines as it needs."""
+    if not (named := [trace for trace in chart.traces if trace.name]):
+        return 8, ""
+    x, y = _width(chart.legend_title) + _GAP if chart.legend_title else 0, _LINE_HEIGHT / 2
+    markup = _text(0, y, chart.legend_title, "start")
+    for trace in named:
+        if x + (needed := 34 + _width(trace.name)) > width:
+            x, y = 0, y + _LINE_HEIGHT
+        markup += _path(trace, [[[x, y], [x + 22, y]]]) + _text(x + 26, y, trace.name, "start", INK)
+        x += needed
+    return y + _LINE_HEIGHT, markup
 
 
-def _widest(texts: Iterable[Text]) -> float:
-    from matplotlib.textpath import text_to_path
+def _path(trace: Trace, lines: list[list[list[float]]]) -> str:
+    outline = "".join("M" + " ".join([f"{x:.1f} {y:.1f}" for x, y in line]) for line in lines if line)
+    if trace.fill:
+        return f'<path fill="{trace.colour}" fill-opacity="{trace.fill:.3g}" d="{outline}"/>'
+    dashes = " ".join(f"{dash * trace.width:.1f}" for dash in trace.dashes) or "none"
+    look = f'stroke-width="{trace.width}" stroke-linejoin="round" stroke-dasharray="{dashes}"'
+    return f'<path fill="none" stroke="{trace.colour}" {look} d="{outline}"/>'
 
-    longest = sorted(texts, key=lambda text: len(text.get_text().encode()))[-3:]
-    measure = text_to_path.get_text_width_height_descent
-    return max((measure(text.get_text(), text.get_fontproperties(), False)[0] for text in longest), default=0)
+
+def _dots(trace: Trace, lines: list[list[list[float]]]) -> str:
+    look = f'r="{trace.dot / 2}" fill="{trace.colour}"'
+    return "".join(f'<circle cx="{x:.1f}" cy="{y:.1f}" {look}/>' for line in lines for x, y in line)
 
 
-def _to_svg(ax: Axes) -> str:
-    from matplotlib.backends.backend_svg import FigureCanvasSVG
+def _text(
+    x: float, y: float, text: str, anchor: str = "middle", colour: str = SOFT, rotated: bool = False
+) -> str:
+    look = f' transform="rotate(-90 {x:.1f} {y:.1f})"' if rotated else ""
+    look += f' text-anchor="{anchor}"' + ("" if colour == SOFT else f' fill="{colour}"')
+    return text and f'<text x="{x:.1f}" y="{y:.1f}" dy="4"{look}>{escape(text)}</text>'
 
-    buffer = io.StringIO()
-    FigureCanvasSVG(ax.get_figure(root=True)).print_svg(buffer, metadata=_NO_METADATA)
-    return _PATH_DATA.sub(lambda data: _SPARE_DIGITS.sub("", data[0]), _NEEDLESS.sub("", buffer.getvalue()))
+
+def _widest(texts: Iterable[str]) -> float:
+    return max(map(_width, texts), default=0)
+
+
+@lru_cache(1024)
+def _width(text: str) -> float:
+    """A generous estimate, since the reader's browser chooses the font."""
+    wide = sum(each in "mwMW%@…—" or east_asian_width(each) in "WF" for each in text)
+    narrow = sum(each in "fijlrt .,:;'()/" for each in text)
+    return _FONT_SIZE * (0.6 * len(text) + 0.42 * wide - 0.24 * narrow + 0.12 * sum(map(str.isupper, text)))

@@ -22,7 +22,7 @@ class Cell:
     bar: float | None = None
 
 
-Row = Sequence[str | Cell]
+TableRow = Sequence[str | Cell]
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Table:
 
     title: str
     header: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[TableRow]
     caption: str = ""
     n_text: int = 1
     compact: bool = False
 
 
 @dataclass(frozen=True)
-class Text:
+class Paragraph:
     text: str
     style: Literal["body", "aside", "warning", "code"] = "body"
     title: str = ""
@@ -87,25 +87,25 @@ class Slider:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Blocks side by side, as far as the screen allows: two across, or three if `narrow`."""
+class SideBySide:
+    """Elements side by side, as far as the screen allows: two across, or three if `narrow`."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[Element]
     narrow: bool = False
 
 
 @dataclass(frozen=True)
 class Drawer:
-    """Blocks under a heading that opens and closes."""
+    """Elements under a heading that opens and closes."""
 
     title: str
-    blocks: Sequence[Block]
+    blocks: Sequence[Element]
     detail: str = ""
     anchor: str = ""
     open: bool = False
 
 
-Block = Table | Text | Figure | Pictures | Crowd | Slider | Columns | Drawer
+Element = Table | Paragraph | Figure | Pictures | Crowd | Slider | SideBySide | Drawer
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Section:
     """A section without blocks is left out."""
 
     title: str
-    blocks: Sequence[Block]
+    blocks: Sequence[Element]
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class Page:
     lead: str
     tiles: Sequence[Tile]
     cards: Sequence[Card]
-    picture: Block | None
+    picture: Element | None
     sections: Sequence[Section]
     holds_rows: bool = False
 

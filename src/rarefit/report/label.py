@@ -11,14 +11,14 @@ import pandas as pd
 from rarefit.metrics.names import METRICS
 from rarefit.metrics.observed import MACRO
 from rarefit.metrics.scoring import SLOPE_PATIENTS
-from rarefit.report import plot_calibration, plot_decision_curve, plot_precision_recall, plot_roc
+from rarefit.report import charts
 from rarefit.report.facts import Facts
 from rarefit.report.gallery import Gallery
-from rarefit.report.html import Block, Cell, Columns, Drawer, Figure, Row, Slider, Table, Text
-from rarefit.report.lookup import Results
+from rarefit.report.html import Cell, Drawer, Element, Figure, Paragraph, SideBySide, Slider, Table, TableRow
+from rarefit.report.lookup import SplitResults
+from rarefit.report.style import Chart
 from rarefit.text import count, counted, percent, significant
 
-_CURVE_SIZE = (400, 230)
 _RANKING = ["auroc", "average_precision", "brier", "log_loss"]
 _CALIBRATION = [
     "observed_risk",
@@ -30,7 +30,9 @@ _CALIBRATION = [
 _FLAGS = ["threshold", "sensitivity", "specificity", "ppv", "npv", "f1"]
 
 
-def metric_table(title: str, results: Results, label: str, metrics: list[str], caption: str = "") -> Table:
+def metric_table(
+    title: str, results: SplitResults, label: str, metrics: list[str], caption: str = ""
+) -> Table:
     known = [metric for metric in metrics if results.has(label, metric)]
     rows = [[Cell(METRICS[each].name, METRICS[each].meaning), results.cell(label, each)] for each in known]
     return Table(title, ["Measure", "Estimate, 95% interval"], rows, caption)
@@ -39,17 +41,17 @@ def metric_table(title: str, results: Results, label: str, metrics: list[str], c
 @dataclass(frozen=True)
 class LabelView:
     facts: Facts
-    results: Results
+    results: SplitResults
     gallery: Gallery
     label: str
 
     def drawer(self, anchor: str, is_open: bool) -> Drawer:
         notes = [note for note in self.results.measured.notes if note.subject == self.label]
-        warnings = [Text(note.shareable, "warning") for note in notes if note.severity == "warning"]
+        warnings = [Paragraph(note.shareable, "warning") for note in notes if note.severity == "warning"]
         detail = f"{counted(self._counts.positives, 'positive')} · AUROC {self._text('auroc')}"
         return Drawer(self.label, [*warnings, *self.blocks()], detail, anchor, is_open)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Element]:
         tables = [
             metric_table(
                 "Ranking and risks", self.results, self.label, _RANKING + _CALIBRATION, self._caveat()
@@ -58,7 +60,9 @@ class LabelView:
                 "When it is the prediction" if self._is_class else "Flags", self.results, self.label, _FLAGS
             ),
         ]
-        yield Columns([table for table in tables if table.rows] or [Text("Nothing could be measured.")])
+        yield SideBySide(
+            [table for table in tables if table.rows] or [Paragraph("Nothing could be measured.")]
+        )
         if (grid := self.results.curve("grid", self.label)) is None:
             return
         figures = [self._roc(), self._precision_recall()]
@@ -66,7 +70,7 @@ class LabelView:
             figures += (
                 [self._calibration()] if self._is_class else [self._calibration(), self._decision(grid)]
             )
-        yield Columns(figures, narrow=len(figures) == 3)
+        yield SideBySide(figures, narrow=len(figures) == 3)
         if not self._is_class and per_thousand(self._counts):
             yield flag_columns(self.facts, self._counts, self.results.split)
         yield self._slider(grid)
@@ -78,6 +82,9 @@ class LabelView:
     @property
     def _is_class(self) -> bool:
         return self.facts.task == "multiclass"
+
+    def _curve(self, name: str) -> Any:
+        return self.results.curve(name, self.label)
 
     def _value(self, metric: str) -> float:
         return self.results.value(self.label, metric)
@@ -97,9 +104,7 @@ class LabelView:
     def _roc(self) -> Figure:
         dot = ", and the dot marks the flags in use" if self.results.has(self.label, "sensitivity") else ""
         return self._draw(
-            "roc",
-            plot_roc,
-            point=(1 - self._value("specificity"), self._value("sensitivity")),
+            charts.roc(self._curve("roc"), (1 - self._value("specificity"), self._value("sensitivity"))),
             title="ROC curve",
             caption="Each threshold trades positives found against false alarms; top left is best. "
             f"The dashed line is chance{dot}.",
@@ -107,11 +112,9 @@ class LabelView:
         )
 
     def _precision_recall(self) -> Figure:
+        point = self._value("sensitivity"), self._value("ppv")
         return self._draw(
-            "precision_recall",
-            plot_precision_recall,
-            prevalence=self._counts.assumed_prevalence,
-            point=(self._value("sensitivity"), self._value("ppv")),
+            charts.precision_recall(self._curve("precision_recall"), self._counts.assumed_prevalence, point),
             title="Precision-recall curve",
             caption="What finding more positives costs in wrong flags. The dashed line is chance.",
             alt=f"Average precision is {self._text('average_precision')}.",
@@ -119,12 +122,10 @@ class LabelView:
 
     def _calibration(self) -> Figure:
         return self._draw(
-            "calibration",
-            plot_calibration,
-            spread=self.results.curve("spread", self.label),
+            charts.calibration(self._curve("calibration"), self._curve("spread")),
             title="Calibration",
             caption="Right risks follow the dashed line; below it, they are too high. The band is a 95% "
-            "interval. The strip shows where the risks of positives and of negatives lie."
+            "interval. The strip shows where the risks of positives (orange) and negatives (grey) lie."
             + (
                 " Each site’s risks were first moved to its own baseline."
                 if self.results.measured.by_site
@@ -137,20 +138,18 @@ class LabelView:
         better = grid["threshold"][grid["net_benefit"] > grid["treat_all"].clip(lower=0)]
         span = f"between {percent(better.min())} and {percent(better.max())}" if len(better) else "nowhere"
         return self._draw(
-            "grid",
-            plot_decision_curve,
+            charts.decision_curve(grid),
             title="Decision curve",
             caption="Positives found, less false alarms weighed by the odds of the threshold. The model "
             "helps where it is above both flagging everyone (dashed) and flagging no one (zero).",
             alt=f"The thresholds at which the model beats both lie {span}.",
         )
 
-    def _draw(self, curve: str, plot: Any, title: str, alt: str, **options: Any) -> Figure:
+    def _draw(self, chart: Chart, title: str, caption: str, alt: str) -> Figure:
         name = f"{title.removesuffix(' curve')} {self.results.split}"
         name += f" {self.label}" if self.results.overall == MACRO else ""
-        table, alt = self.results.curve(curve, self.label), f"{title} for {self.label}. {alt}"
-        size = (270, 200) if self._is_class else _CURVE_SIZE
-        return self.gallery.draw(name, plot, table, size, title=title, alt=alt, reuse=True, **options)
+        title += f" for {self.label}"
+        return self.gallery.draw(name, chart, title=title, caption=caption, alt=f"{title}. {alt}")
 
     def _slider(self, grid: pd.DataFrame) -> Slider:
         counts = self._counts
@@ -191,17 +190,17 @@ def thousand_sentence(facts: Facts, counts: Any) -> str:
     return f"{flagged} Among 100,000 it would miss {rare} who are positive."
 
 
-def flag_columns(facts: Facts, counts: Any, split: str) -> Columns:
+def flag_columns(facts: Facts, counts: Any, split: str) -> SideBySide:
     """The flags in words, beside their confusion matrix."""
     threshold = f"The threshold, {significant(counts.threshold)}, was {facts.threshold_origin}."
     text = f"{thousand_sentence(facts, counts)} {threshold}"
     if 0 < counts.implied_cost < math.inf:
         text += f" Acting at that risk counts one miss as {significant(counts.implied_cost, 2)} false alarms."
-    rows: list[Row] = [
+    rows: list[TableRow] = [
         ["Positive", Cell(count(counts.tp), "found"), Cell(count(counts.fn), "missed")],
         ["Negative", Cell(count(counts.fp), "false alarms"), Cell(count(counts.tn), "rightly left alone")],
     ]
     confusion = Table(
         "Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows, facts.counting(split).strip()
     )
-    return Columns([Text(text, title="What the flags mean"), confusion])
+    return SideBySide([Paragraph(text, title="What the flags mean"), confusion])

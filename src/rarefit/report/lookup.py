@@ -37,7 +37,7 @@ def first_of(shown: int, total: int, words: str) -> str:
     return f": the {shown} {words} of {count(total)}" if shown < total else ""
 
 
-class Estimates:
+class MetricLookup:
     """The rows of a table in the form of metrics.csv, by label and metric."""
 
     def __init__(self, table: pd.DataFrame) -> None:
@@ -61,7 +61,7 @@ class Estimates:
         return with_interval(*self.bounds(label, metric), METRICS[metric].style)
 
 
-class Results(Estimates):
+class SplitResults(MetricLookup):
     """One split. `counts` has each label's row of that table; `overall` is the only label, or `macro`."""
 
     def __init__(self, measured: Measured) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rarefit.model import Classes
 from rarefit.report.facts import Facts, Training
-from rarefit.report.html import Block, Text
+from rarefit.report.html import Element, Paragraph
 from rarefit.report.lookup import STRATEGIES
 from rarefit.text import count, counted, listed
 from rarefit.validation.trial import SEPARATED_SD
@@ -27,7 +27,7 @@ _MISSING = {
 }
 
 
-def training_methods(facts: Facts, training: Training) -> list[Block]:
+def training_methods(facts: Facts, training: Training) -> list[Element]:
     predictors = f" ({listed(training.columns, _MOST_NAMED)})" if training.columns else ""
     opening = (
         f"We developed a logistic regression model for {facts.subject} from {training.inputs}{predictors}."
@@ -37,18 +37,18 @@ def training_methods(facts: Facts, training: Training) -> list[Block]:
     )
 
 
-def evaluation_methods(facts: Facts, opening: str) -> list[Block]:
+def evaluation_methods(facts: Facts, opening: str) -> list[Element]:
     return _paragraph(facts, [opening, _sample(facts), *_design(facts)])
 
 
-def provenance_blocks(facts: Facts) -> list[Block]:
+def provenance_blocks(facts: Facts) -> list[Element]:
     versions = " · ".join(f"{name} {version}" for name, version in facts.versions.items())
-    return [Text(facts.command, "code", title="Command"), Text(versions, "aside")]
+    return [Paragraph(facts.command, "code", title="Command"), Paragraph(versions, "aside")]
 
 
-def _paragraph(facts: Facts, sentences: list[str]) -> list[Block]:
+def _paragraph(facts: Facts, sentences: list[str]) -> list[Element]:
     return [
-        Text(" ".join([*sentences, *_measurement(facts)]), title="For a paper"),
+        Paragraph(" ".join([*sentences, *_measurement(facts)]), title="For a paper"),
         *provenance_blocks(facts),
     ]
 

@@ -1,18 +1,17 @@
 """What the model learned: importance, odds ratios, curves and the equation."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rarefit.explain.explanation import Explanation
-from rarefit.report import plot_importance, plot_odds_ratios, plot_pair, plot_spline
-from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.html import Block, Cell, Columns, Drawer, Figure, Row, Table, Text
+from rarefit.report import charts
+from rarefit.report.gallery import Gallery
+from rarefit.report.html import Cell, Drawer, Element, Figure, Paragraph, SideBySide, Table, TableRow
 from rarefit.report.lookup import MOST_DRAWERS, MOST_OPEN, by_label, first_of, mean_importance
-from rarefit.text import counted, interval, listed, percent, significant
+from rarefit.text import counted, interval, listed, percent, ratio_style
 
 _MOST_RANKED, _MOST_RANKED_EACH = 20, 10
 _MOST_FORESTS = 15  # With more labels, the odds ratios are tables alone.
@@ -29,16 +28,16 @@ _HOW_TO_READ_PAIRS = (
 _LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 20_000, 2_000  # Characters.
 
 
-def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Block]:
+def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Element]:
     effects = by_label(stated_effects(explanation.effects))
     importance, overall = by_label(explanation.importance), mean_importance(explanation.importance)
     ranking = [_importance_chart(overall, len(importance), gallery)] if len(overall) > 1 else []
-    method = [Text(explanation.method, title="How to read the odds ratios")] if effects else []
+    method = [Paragraph(explanation.method, title="How to read the odds ratios")] if effects else []
     if len(importance) > 1:
-        blocks = [Columns([*ranking, *method]), *_drawers(explanation, effects, gallery)]
+        blocks = [SideBySide([*ranking, *method]), *_drawers(explanation, effects, gallery)]
     else:
         blocks = [
-            Columns([*ranking, *(forest(*each, gallery, alone=True) for each in effects.items())]),
+            SideBySide([*ranking, *(forest(*each, gallery, alone=True) for each in effects.items())]),
             *method,
         ]
         blocks += [
@@ -50,18 +49,20 @@ def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Block]:
     return [*blocks, _equation(explanation.equation)]
 
 
-def _drawers(explanation: Explanation, effects: dict[str, pd.DataFrame], gallery: Gallery) -> Iterator[Block]:
+def _drawers(
+    explanation: Explanation, effects: dict[str, pd.DataFrame], gallery: Gallery
+) -> Iterator[Element]:
     """One for each label or class, then one for each comparison of classes that has odds ratios."""
     used = explanation.importance[explanation.importance["share"] > 0]
     importance = by_label(used) if used["column"].nunique() > 1 else {}
     curved = dict.fromkeys([*explanation.curves["label"].unique(), *explanation.pairs["label"].unique()])
     most_shapes = min(_MOST_SHAPES_OF_SEVERAL // max(len(curved), 1), _MOST_OPEN_SHAPES) or 1
     if len(effects) > MOST_DRAWERS:
-        yield Text(f"effects.csv has the odds ratios of all {counted(len(effects), 'model')}.", "aside")
+        yield Paragraph(f"effects.csv has the odds ratios of all {counted(len(effects), 'model')}.", "aside")
         effects = {}
     labels = list(dict.fromkeys([*importance, *effects, *curved]))
     for label in labels[:MOST_DRAWERS]:
-        pair: list[Block] = [_importance_table(importance[label])] if label in importance else []
+        pair: list[Element] = [_importance_table(importance[label])] if label in importance else []
         if label in effects:
             drawn = len(effects) <= _MOST_FORESTS
             pair.append(
@@ -70,7 +71,7 @@ def _drawers(explanation: Explanation, effects: dict[str, pd.DataFrame], gallery
         shapes = _shapes(label, explanation, most_shapes, gallery) if label in curved else []
         leading = importance[label].head(3).itertuples() if label in importance else []
         detail = " · ".join(f"{row.column} {row.share:.0%}" for row in leading) or "odds ratios"
-        yield Drawer(label, [Columns(pair), *shapes], detail, open=len(labels) <= MOST_OPEN)
+        yield Drawer(label, [SideBySide(pair), *shapes], detail, open=len(labels) <= MOST_OPEN)
 
 
 def _importance_chart(overall: pd.DataFrame, n_labels: int, gallery: Gallery) -> Figure:
@@ -78,9 +79,7 @@ def _importance_chart(overall: pd.DataFrame, n_labels: int, gallery: Gallery) ->
     averaged = ", averaged over the outcomes" if n_labels > 1 else ""
     return gallery.draw(
         "importance",
-        plot_importance,
-        shown,
-        rows_size(shown),
+        charts.importance(shown),
         title=f"Columns by importance{first_of(len(shown), len(overall), 'largest')}",
         caption=f"How much each column makes the log odds differ between rows{averaged}. "
         "Columns that are correlated share the credit.",
@@ -90,14 +89,14 @@ def _importance_chart(overall: pd.DataFrame, n_labels: int, gallery: Gallery) ->
 
 def _importance_table(importance: pd.DataFrame) -> Table:
     shown, largest = importance.head(_MOST_RANKED_EACH), importance["share"].max()
-    rows: list[Row] = [
+    rows: list[TableRow] = [
         [row.column, Cell(percent(row.share), bar=row.share / largest)] for row in shown.itertuples()
     ]
     title = f"Columns by importance{first_of(len(shown), len(importance), 'largest')}"
     return Table(title, ["Column", "Share"], rows, compact=True)
 
 
-def _shapes(label: str, explanation: Explanation, most: int, gallery: Gallery) -> list[Block]:
+def _shapes(label: str, explanation: Explanation, most: int, gallery: Gallery) -> list[Element]:
     """The label's curves on one scale of risk, and then its pairs. The most important come first."""
     curves, pairs, importance = (
         table[table["label"] == label]
@@ -108,27 +107,18 @@ def _shapes(label: str, explanation: Explanation, most: int, gallery: Gallery) -
     drawn_curves = [
         gallery.draw(
             f"risk of {label} by {column}",
-            plot_spline,
-            rows := by_column[column],
-            (270, 170),
-            spread=spread[column],
-            top=top,
-            title=column,
-            caption="",
+            charts.spline(rows := by_column[column], spread[column], top),
+            title=f"Risk of {label} by {column}",
             alt=f"Risk of {label} along {column}: {percent(rows['risk'].iloc[0])} at the low end "
             f"and {percent(rows['risk'].iloc[-1])} at the high end.",
-            reuse=True,
         )
         for column in [name for name in importance["column"] if name in by_column][:most]
     ]
     drawn_pairs = [
         gallery.draw(
             f"risk of {label} by {pair}",
-            plot_pair,
-            rows := by_pair[pair],
-            (210, 170),
-            title=f"{rows['column'].iloc[0]} with {rows['other'].iloc[0]}",
-            caption="",
+            charts.pair(rows := by_pair[pair]),
+            title=f"Risk of {label} by {rows['column'].iloc[0]} and {rows['other'].iloc[0]}",
             alt=f"Risk of {label} along {rows['column'].iloc[0]}, by {rows['other'].iloc[0]}.",
         )
         for pair in [name for name in importance["column"] if name in by_pair][:most]
@@ -139,19 +129,25 @@ def _shapes(label: str, explanation: Explanation, most: int, gallery: Gallery) -
     ]
 
 
-def _shape_blocks(noun: str, figures: list[Figure], n_in_all: int, reading: str) -> Iterator[Block]:
+def _shape_blocks(noun: str, figures: list[Figure], n_in_all: int, reading: str) -> Iterator[Element]:
     if figures:
-        yield Text(reading, title=f"{noun.capitalize()}s{first_of(len(figures), n_in_all, 'most important')}")
-        yield Columns(figures[:_MOST_OPEN_SHAPES], narrow=True)
+        yield Paragraph(
+            reading, title=f"{noun.capitalize()}s{first_of(len(figures), n_in_all, 'most important')}"
+        )
+        yield SideBySide(figures[:_MOST_OPEN_SHAPES], narrow=True)
     if rest := figures[_MOST_OPEN_SHAPES:]:
-        yield Drawer(counted(len(rest), f"further {noun}"), [Columns(rest, narrow=True)])
+        yield Drawer(counted(len(rest), f"further {noun}"), [SideBySide(rest, narrow=True)])
 
 
-def _equation(equation: str) -> Block:
+def _equation(equation: str) -> Element:
     if len(equation) > _LONGEST_EQUATION:
-        return Text("It is too long to print here. equation.txt, beside this page, has it.", title="Equation")
+        return Paragraph(
+            "It is too long to print here. equation.txt, beside this page, has it.", title="Equation"
+        )
     detail = "enough to compute a risk by hand; also in equation.txt"
-    return Drawer("Equation", [Text(equation, "code")], detail, open=len(equation) <= _LONGEST_OPEN_EQUATION)
+    return Drawer(
+        "Equation", [Paragraph(equation, "code")], detail, open=len(equation) <= _LONGEST_OPEN_EQUATION
+    )
 
 
 _MOST_ALONE, _MOST_AMONG_OTHERS = 30, 12
@@ -166,12 +162,10 @@ def stated_effects(effects: pd.DataFrame) -> pd.DataFrame:
 def forest(label: str, effects: pd.DataFrame, gallery: Gallery, alone: bool = False) -> Figure:
     shown = _per_round_step(_strongest(effects, _MOST_ALONE if alone else _MOST_AMONG_OTHERS))
     lines = " Lines are 95% intervals." if shown["low"].notna().any() else ""
-    ratios = (f"{row.term}: {significant(row.odds_ratio)}" for row in shown.itertuples())
+    ratios = (f"{row.term}: {_ratio(row).text}" for row in shown.itertuples())
     return gallery.draw(
         "odds ratios" if alone else f"odds ratios {label}",
-        plot_odds_ratios,
-        shown,
-        rows_size(shown, width=210),
+        charts.odds_ratios(shown),
         title=f"Odds ratios{first_of(len(shown), len(effects), 'strongest')}",
         caption="Right of the dashed line, the odds rise. A measurement’s ratio is for the round step named; "
         f"effects.csv has it for one unit.{lines}",
@@ -180,16 +174,20 @@ def forest(label: str, effects: pd.DataFrame, gallery: Gallery, alone: bool = Fa
 
 
 def odds_table(effects: pd.DataFrame, most: int) -> Table:
-    style = partial(significant, digits=4)
     rows = [
         [
             Cell(row.term, _contrast(row, "unit")),
-            Cell(style(row.odds_ratio), interval(row.low, row.high, style)),
+            _ratio(row, digits=4),
         ]
         for row in _strongest(effects, most).itertuples()
     ]
     title = f"Odds ratios{first_of(len(rows), len(effects), 'strongest')}"
     return Table(title, ["Term", "Odds ratio"], rows, compact=True)
+
+
+def _ratio(row: Any, digits: int = 3) -> Cell:
+    style = ratio_style(row.odds_ratio, row.low, row.high, digits)
+    return Cell(style(row.odds_ratio), interval(row.low, row.high, style))
 
 
 def _strongest(effects: pd.DataFrame, most: int) -> pd.DataFrame:

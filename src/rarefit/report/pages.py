@@ -3,12 +3,12 @@
 import pandas as pd
 
 from rarefit.model import Model
-from rarefit.report import data, methods, plot_contributions, summary
+from rarefit.report import charts, data, methods, summary
 from rarefit.report.comparisons import comparison_blocks, subgroup_blocks, verdicts, weighting_blocks
 from rarefit.report.facts import Facts, Training
-from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.html import Block, Card, Columns, Figure, Page, Section, Tile
-from rarefit.report.lookup import Results, in_quotes
+from rarefit.report.gallery import Gallery
+from rarefit.report.html import Card, Element, Figure, Page, Section, SideBySide, Tile
+from rarefit.report.lookup import SplitResults, in_quotes
 from rarefit.report.model import model_blocks
 from rarefit.report.performance import performance_blocks
 from rarefit.report.summary import check_blocks, distrust_card
@@ -20,7 +20,7 @@ _SPLITS = {"test": "Test set", "cv": "Cross-validation"}
 def training_report(facts: Facts, training: Training) -> dict[str, str]:
     """A test set gives the headline where there is one, and cross-validation otherwise."""
     gallery = Gallery()
-    splits = [Results(facts.measured[split]) for split in _SPLITS if split in facts.measured]
+    splits = [SplitResults(facts.measured[split]) for split in _SPLITS if split in facts.measured]
     headline, *others = splits
     source = f"a test set of {training.test.size}" if training.test else training.scheme
     lead = f"Trained on {facts.sample.size} from {facts.sample.name}. Results are from {source}."
@@ -48,7 +48,7 @@ def training_report(facts: Facts, training: Training) -> dict[str, str]:
 
 def evaluation_report(facts: Facts, scored_by: str, updated: Model | None = None) -> dict[str, str]:
     """`scored_by` completes "We evaluated ...", as in "the model in run-1". It became `updated`, if given."""
-    gallery, results = Gallery(), Results(*facts.measured.values())
+    gallery, results = Gallery(), SplitResults(*facts.measured.values())
     lead = f"Measured on {facts.sample.size} from {facts.sample.name}."
     what = scored_by[0].upper() + scored_by[1:]
     did = f"We evaluated {scored_by} for {facts.subject}, without refitting."
@@ -84,7 +84,7 @@ def evaluation_report(facts: Facts, scored_by: str, updated: Model | None = None
     return {"report.html": page.html(), **equation, **gallery.files}
 
 
-def _verdict_cards(results: Results, *more: str) -> list[Card]:
+def _verdict_cards(results: SplitResults, *more: str) -> list[Card]:
     return [Card("Which is better", sentences)] if (sentences := [*verdicts(results.measured), *more]) else []
 
 
@@ -130,7 +130,9 @@ def contribution_figures(
     baseline as the first row of each chart.
     """
     gallery = Gallery()
-    charts: list[Block] = [_chart(rows, gallery) for _, rows in table.groupby(["case", "label"], sort=False)]
+    figures: list[Element] = [
+        _chart(rows, gallery) for _, rows in table.groupby(["case", "label"], sort=False)
+    ]
     total = "of one class against the others on average; its risk depends on every class’s"
     beside = "an average case" if averaged else "a case of zeros and reference levels"
     reading = (
@@ -140,7 +142,7 @@ def contribution_figures(
     )
     cards = [Card("How to read them", [reading])]
     lead = f"Charts for {counted(table['case'].nunique(), 'case')}; contributions.csv has every case."
-    sections = [Section("Cases", [Columns(charts)])]
+    sections = [Section("Cases", [SideBySide(figures)])]
     page = Page("Explanation", "What moved each risk", lead, [], cards, None, sections, holds_rows=True)
     return {"report.html": page.html(), **gallery.files}
 
@@ -151,9 +153,7 @@ def _chart(rows: pd.DataFrame, gallery: Gallery) -> Figure:
     parts = (f"{row.column} {decimal(row.contribution, 2)}" for row in shown.itertuples())
     return gallery.draw(
         f"contributions {first['case']} {first['label']}",
-        plot_contributions,
-        shown,
-        rows_size(shown, width=250),
+        charts.contributions(shown),
         title=f"{first['case']}: {percent(first['risk'])} risk of {first['label']}",
         caption=f"The baseline, {baseline}, and the bars add up to log odds of {logit}.",
         alt=f"The largest parts are {listed(parts)}.",

@@ -4,18 +4,18 @@ import pandas as pd
 
 from rarefit.metrics.names import KEY_METRICS, METRICS
 from rarefit.metrics.observed import MACRO
-from rarefit.report import plot_confusion
+from rarefit.report import charts
 from rarefit.report.facts import Facts
 from rarefit.report.gallery import Gallery
-from rarefit.report.html import Block, Cell, Columns, Row, Table, Text
+from rarefit.report.html import Cell, Element, Paragraph, SideBySide, Table, TableRow
 from rarefit.report.label import LabelView, metric_table
-from rarefit.report.lookup import MOST_DRAWERS, MOST_OPEN, Results
+from rarefit.report.lookup import MOST_DRAWERS, MOST_OPEN, SplitResults
 from rarefit.text import count
 
 _MOST_CLASSES_BESIDE = 10  # A larger confusion matrix takes the page's whole width.
 
 
-def performance_blocks(facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
+def performance_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> list[Element]:
     if results.overall != MACRO:
         return list(LabelView(facts, results, gallery, results.overall).blocks())
     # Cross-validated curves stay beside a test set's only because thresholds should be chosen on them.
@@ -38,14 +38,14 @@ def performance_blocks(facts: Facts, results: Results, gallery: Gallery) -> list
     blocks += [_overview(facts, results, {drawer.title: drawer.anchor for drawer in drawers}), *drawers]
     if len(drawers) < len(measurable):
         blocks.append(
-            Text(f"Only the {MOST_DRAWERS} commonest are drawn; metrics.csv has them all.", "aside")
+            Paragraph(f"Only the {MOST_DRAWERS} commonest are drawn; metrics.csv has them all.", "aside")
         )
     return blocks
 
 
-def _overview(facts: Facts, results: Results, anchors: dict[str, str]) -> Table:
+def _overview(facts: Facts, results: SplitResults, anchors: dict[str, str]) -> Table:
     metrics = [each for each in KEY_METRICS if any(results.has(label, each) for label in results.counts)]
-    rows: list[Row] = [["Average (macro)", "", *(results.cell(MACRO, each) for each in metrics)]]
+    rows: list[TableRow] = [["Average (macro)", "", *(results.cell(MACRO, each) for each in metrics)]]
     for label, counts in results.counts.items():
         name = Cell(label, "" if counts.in_macro else "not in the average", anchors.get(label, ""))
         rows.append([name, count(counts.positives), *(results.cell(label, each) for each in metrics)])
@@ -55,13 +55,10 @@ def _overview(facts: Facts, results: Results, anchors: dict[str, str]) -> Table:
     return Table(f"Each {facts.noun}", header, rows, caption)
 
 
-def _classes(confusion: pd.DataFrame, facts: Facts, results: Results, gallery: Gallery) -> list[Block]:
-    side = max(340, min(26 * len(confusion), 820), 16 * len(confusion))
+def _classes(confusion: pd.DataFrame, facts: Facts, results: SplitResults, gallery: Gallery) -> list[Element]:
     figure = gallery.draw(
         f"confusion {results.split}",
-        plot_confusion,
-        confusion,
-        (1.15 * side, 0.9 * side),
+        charts.confusion(confusion),
         title="Confusion matrix",
         caption="Right answers lie on the diagonal. Darker cells hold more of their true class."
         + facts.counting(results.split),
@@ -73,5 +70,5 @@ def _classes(confusion: pd.DataFrame, facts: Facts, results: Results, gallery: G
     errors = confusion.stack().loc[lambda cells: [true != predicted for true, predicted in cells.index]]
     if mistakes := [[*map(str, pair), count(n)] for pair, n in errors[errors > 0].nlargest(5).items()]:
         tables.append(Table("Commonest mistakes", ["True class", "Taken for", "Cases"], mistakes, n_text=2))
-    pair: list[Block] = [Columns(tables), figure]
-    return [Columns(pair)] if len(confusion) <= _MOST_CLASSES_BESIDE else pair
+    pair: list[Element] = [SideBySide(tables), figure]
+    return [SideBySide(pair)] if len(confusion) <= _MOST_CLASSES_BESIDE else pair

@@ -8,12 +8,12 @@ from rarefit.metrics.names import METRICS
 from rarefit.metrics.observed import MACRO
 from rarefit.model import Classes
 from rarefit.notes import Note
-from rarefit.report import plot_metric
+from rarefit.report import charts
 from rarefit.report.facts import Facts, Training
-from rarefit.report.gallery import Gallery, rows_size
-from rarefit.report.html import Block, Card, Cell, Crowd, Drawer, Row, Table, Text, Tile
+from rarefit.report.gallery import Gallery
+from rarefit.report.html import Card, Cell, Crowd, Drawer, Element, Paragraph, Table, TableRow, Tile
 from rarefit.report.label import per_thousand, thousand_sentence
-from rarefit.report.lookup import STRATEGIES, Results, first_of, in_quotes, mean_importance
+from rarefit.report.lookup import STRATEGIES, SplitResults, first_of, in_quotes, mean_importance
 from rarefit.text import count, counted, listed, percent
 
 _MOST_PICTURED = 14
@@ -29,7 +29,7 @@ _TILES = {
 }
 
 
-def tiles(facts: Facts, results: Results) -> list[Tile]:
+def tiles(facts: Facts, results: SplitResults) -> list[Tile]:
     names = _TILES[facts.task if results.overall == MACRO else "binary"]
     if facts.task == "multilabel" and 0 < len(results.validated) < len(results.counts):
         names = names | {"auroc": f"Mean AUROC, {len(results.validated)} of {len(results.counts)} labels"}
@@ -38,7 +38,7 @@ def tiles(facts: Facts, results: Results) -> list[Tile]:
     return [Tile(name, cell.text, cell.detail and f"95% CI {cell.detail}") for name, cell in cells.items()]
 
 
-def picture(facts: Facts, results: Results, gallery: Gallery) -> Block | None:
+def picture(facts: Facts, results: SplitResults, gallery: Gallery) -> Element | None:
     """A thousand patients for one label; for several, the best and the worst."""
     if results.overall != MACRO:
         crowd = results.has(results.overall, "sensitivity") and per_thousand(results.counts[results.overall])
@@ -50,11 +50,7 @@ def picture(facts: Facts, results: Results, gallery: Gallery) -> Block | None:
     shown = ranked if len(ranked) <= _MOST_PICTURED else pd.concat([ranked.head(half), ranked.tail(half)])
     return gallery.draw(
         f"{name} by {facts.noun}",
-        plot_metric,
-        shown,
-        rows_size(shown, width=170),
-        metric=name,
-        style=style,
+        charts.metric(shown, metric=name, style=style),
         title=f"{name} of each {facts.noun}"
         if shown is ranked
         else f"{name}: the {half} best and {half} worst",
@@ -111,7 +107,9 @@ def features_card(training: Training) -> Card:
     return Card("What carries it", [sentence])
 
 
-def performance_card(facts: Facts, results: Results, cross_validated: Sequence[Results] = ()) -> Card:
+def performance_card(
+    facts: Facts, results: SplitResults, cross_validated: Sequence[SplitResults] = ()
+) -> Card:
     """The `cross_validated` result is set beside a test set's."""
     metric, overall = "accuracy" if facts.task == "multiclass" else "auroc", results.overall
     if not results.has(overall, metric):
@@ -127,7 +125,7 @@ def performance_card(facts: Facts, results: Results, cross_validated: Sequence[R
     )
 
 
-def _accuracy_sentence(results: Results) -> str:
+def _accuracy_sentence(results: SplitResults) -> str:
     commonest = max(counts.prevalence for counts in results.counts.values())
     value, low, _ = results.bounds(MACRO, "accuracy")
     sentence = (
@@ -137,7 +135,7 @@ def _accuracy_sentence(results: Results) -> str:
     return sentence if low > commonest else f"{sentence} The model is not clearly more accurate than that."
 
 
-def _auroc_sentence(facts: Facts, results: Results) -> str:
+def _auroc_sentence(facts: Facts, results: SplitResults) -> str:
     value, low, high = results.bounds(results.overall, "auroc")
     sentence = (
         f"{'On average, given' if results.overall == MACRO else 'Given'} one positive and one negative "
@@ -151,7 +149,7 @@ def _ranking_metric(facts: Facts) -> str:
     return "sensitivity" if facts.task == "multiclass" else "auroc"
 
 
-def _range_sentence(facts: Facts, results: Results) -> str:
+def _range_sentence(facts: Facts, results: SplitResults) -> str:
     metric = _ranking_metric(facts)
     ranked, (name, style, *_) = results.ranked(metric), METRICS[metric]
     if len(ranked) < 2:
@@ -177,7 +175,9 @@ _GRAVEST = (
 )
 
 
-def distrust_card(facts: Facts, results: Results | None = None, training: Training | None = None) -> Card:
+def distrust_card(
+    facts: Facts, results: SplitResults | None = None, training: Training | None = None
+) -> Card:
     """The first warning of each of a few checks, then what limits `results` although nothing went wrong."""
     by_check: dict[str, list[Note]] = {}
     for note in _of_severity(facts.notes, "warning"):
@@ -196,8 +196,8 @@ def distrust_card(facts: Facts, results: Results | None = None, training: Traini
     )
 
 
-def check_blocks(notes: Sequence[Note]) -> list[Block]:
-    blocks: list[Block] = []
+def check_blocks(notes: Sequence[Note]) -> list[Element]:
+    blocks: list[Element] = []
     for severity in ("warning", "note"):
         if found := _of_severity(notes, severity):
             rows = [_check_row(note) for note in found[:_MOST_NOTES]]
@@ -206,10 +206,10 @@ def check_blocks(notes: Sequence[Note]) -> list[Block]:
             blocks.append(
                 Drawer(title, [table], open=severity == "warning" or len(found) <= _MOST_OPEN_NOTES)
             )
-    return blocks or [Text("No check found anything to report.")]
+    return blocks or [Paragraph("No check found anything to report.")]
 
 
-def _check_row(note: Note) -> Row:
+def _check_row(note: Note) -> TableRow:
     """A note with a summary is about particular rows, and its subject may be one of their files."""
     return [Cell(_in_words(note.check).capitalize(), "" if note.summary else note.subject), note.shareable]
 
@@ -222,7 +222,7 @@ def _in_words(check: str) -> str:
     return check.replace("_", " ")
 
 
-def _limits(facts: Facts, results: Results, training: Training | None) -> Iterator[str]:
+def _limits(facts: Facts, results: SplitResults, training: Training | None) -> Iterator[str]:
     if not all(counts.probabilities for counts in results.counts.values()):
         yield "Scores outside 0 to 1 rank the cases, but are not risks."
     if facts.messages("yes_or_no_scores"):
