@@ -156,40 +156,47 @@ class Options:
 
     # fmt: off
     labels: Texts = _option(
-        COLUMNS, "COL", "The outcome. Repeat it, or give a glob or a range FIRST..LAST.",
-        f"{_LABELLED} explain import", ())
+        COLUMNS, "COL", "The column to predict. For several, repeat the option, or give a pattern such as "
+        "'lab_*' or a range FIRST..LAST.", f"{_LABELLED} explain import", ())
     features: Texts = _option(
         COLUMNS, "COL", "The columns to learn from. Default: all that have no other role; with images, none.",
         _LEARN, ())
-    ignore: Texts = _option(COLUMNS, "COL", "Columns that are not features.", _LABELLED, ())
+    ignore: Texts = _option(COLUMNS, "COL", "Columns to leave out of the model.", _LABELLED, ())
     categorical: Texts = _option(COLUMNS, "COL", "Columns whose numbers are category codes.", _LEARN, ())
     positive: Texts = _option(
-        COLUMNS, "VALUE", "The positive class. It also makes a multiclass column binary.", _LABELLED, ())
+        COLUMNS, "VALUE", "The label's value that counts as the finding. With more than two values, the "
+        "others count as negative.", _LABELLED, ())
     class_order: Texts = _option(COLUMNS, "A,B,C", "The classes, from lowest to highest.", _LABELLED, ())
     group: str | None = _option(
-        COLUMNS, "COL", "The patient. Default: found in the sheet. 'none' turns it off.", _LABELLED)
-    group_pattern: str | None = _option(
-        COLUMNS, "REGEX", "Take the patient from a path, such as 'patient[0-9]+'.", _LABELLED)
-    id: str | None = _option(COLUMNS, "COL", "The key by which a row joins its image or vector.", _READ)
-    time: str | None = _option(
-        COLUMNS, "COL", "The time to the label's event, or to the end of follow-up. It needs --horizon.",
+        COLUMNS, "COL", "The column that names the patient, whose rows are never split between training "
+        "and validation. Default: detected. 'none' takes each row for a different patient.",
         _LABELLED)
+    group_pattern: str | None = _option(
+        COLUMNS, "REGEX", "Take the patient from a file path, by a pattern such as 'patient[0-9]+'.",
+        _LABELLED)
+    id: str | None = _option(
+        COLUMNS, "COL", "The column that names each row, and its image or vector. Default: detected.", _READ)
+    time: str | None = _option(
+        COLUMNS, "COL", "The follow-up time: the time to the event, or to the last contact if there was no "
+        "event. Give --horizon with it.", _LABELLED)
     horizon: float | None = _option(
-        COLUMNS, "T", "Risks are of the event by this time, in the unit of --time.",
+        COLUMNS, "T", "Predict the risk of the event by this time, in the unit of the --time column.",
         _LABELLED, read=_duration)
     sample_weight: str | None = _option(
         COLUMNS, "COL", "How many people each row stands for, as in a survey. Unlike --weights, it changes "
         "the population that risks and metrics describe.", _LABELLED)
     scores: Texts = _option(
-        COLUMNS, "PATTERN", "Score columns, such as '{label}_pred'. Repeat it to compare.", "evaluate", ())
+        COLUMNS, "PATTERN", "A column of risks or scores; for several labels, a pattern such as "
+        "'{label}_pred'. Repeat the option to compare scores.", "evaluate", ())
     scale: Texts = _option(
-        COLUMNS, "NAME", "What the scores are: probability, percent or logit. Once, or for each --scores.",
+        COLUMNS, "NAME", "What the scores are: probability, percent or logit. Give it once, or once for each "
+        "--scores. Leave it out for a score in points.",
         "evaluate", (), _one_of("probability", "percent", "logit"))
 
     sheet: str | None = _option(READING, "NAME", "The worksheet of an Excel file.", _FILES)
     no_header: bool | None = _option(
-        READING, "", "The columns are column_1, column_2, ... Default for a saved model: as in training.",
-        _READ, read=_switch)
+        READING, "", "The first row holds data, so the columns are named column_1, column_2, ... Default for "
+        "a saved model: as in training.", _READ, read=_switch)
     encoding: str | None = _option(
         READING, "NAME", "A text file's encoding, such as cp1250. Default: detected.", _FILES, read=_codec)
     delimiter: str | None = _option(
@@ -198,21 +205,24 @@ class Options:
     decimal: Literal[".", ","] | None = _option(
         READING, "MARK", "The decimal mark, '.' or ','. Default: detected.", _FILES, read=_one_of(".", ","))
     missing_code: Texts = _option(
-        READING, "[COL=]VALUE", "A value that means missing. Codes such as 999 are also detected, unless one "
-        "value is 'none'.", _READ, ())
-    long: bool = _option(READING, "", "The sheet has one row for each finding.", _LABELLED, False, _switch)
+        READING, "[COL=]VALUE", "A value that means missing, in all columns or in one. Usual codes such as "
+        "999 are detected; 'none' turns that off.", _READ, ())
+    long: bool = _option(
+        READING, "", "The sheet has one row for each finding, and --id names the case.",
+        _LABELLED, False, _switch)
     uncertain: Meaning | None = _option(
-        READING, "NAME", "What -1 means among 1 and 0: unknown (default), positive, negative.",
-        _LABELLED, read=_meaning)
+        READING, "NAME", "How to count an uncertain label, such as -1 or 'equivocal': unknown (default), "
+        "positive or negative.", _LABELLED, read=_meaning)
     blank: Meaning | None = _option(
-        READING, "NAME", "What a blank label means: unknown (default), positive, negative.",
+        READING, "NAME", "How to count a blank label: unknown (default), positive or negative.",
         _LABELLED, read=_meaning)
 
     images: str | None = _option(IMAGES, "DIR", "The folder of the rows' images.", _JOIN, names_file=True)
     embeddings: str | None = _option(
         IMAGES, "FILE", "A Parquet file of vectors, as written by embed.", _JOIN, names_file=True)
     backbone: str | None = _option(
-        IMAGES, "NAME", "A hub name or a folder. Default: facebook/dinov2-small.", _EMBED, names_file=True)
+        IMAGES, "NAME", "The pretrained network that turns images into vectors: a Hugging Face name or a "
+        "folder. Default: facebook/dinov2-small.", _EMBED, names_file=True)
     layers: tuple[int, ...] | str | None = _option(
         IMAGES, "N,N|last", "The backbone's layers that make the vector. Default: the middle ones.",
         "train embed", read=_layers)
@@ -229,69 +239,78 @@ class Options:
         IMAGES, "", "Go on without missing or unreadable images.", _EMBED, False, _switch)
 
     penalty: str = _option(
-        MODEL, "NAME", "ridge (default), lasso or elastic-net, all tuned; none or firth, for odds ratios "
-        "with intervals.", "train", "ridge", _one_of("ridge", "lasso", "elastic-net", "none", "firth"))
+        MODEL, "NAME", "For prediction: ridge (default), lasso or elastic-net, whose strength is tuned. For "
+        "odds ratios with confidence intervals: none or firth.",
+        "train", "ridge", _one_of("ridge", "lasso", "elastic-net", "none", "firth"))
     weights: str = _option(
-        MODEL, "NAME", "Class weights, which recalibration undoes: none, balanced, or auto (default): "
-        "balanced only where it wins. Sampling weights go in --sample-weight.",
+        MODEL, "NAME", "Class weights for the fit: none, balanced, or auto (default), which uses them only "
+        "if they predict better. Risks are recalibrated afterwards. For surveys, see --sample-weight.",
         "train", "auto", _one_of("auto", "none", "balanced"))
     splines: Texts = _option(
-        MODEL, "NAME|COL", "Curved effects: auto (default: where they win), on, off, or a column to bend.",
-        "train", ())
+        MODEL, "NAME|COL", "Curved effects of numbers: on, off, a column's name, or auto (default), which "
+        "keeps them only if they predict better.", "train", ())
     pairs: Texts = _option(
-        MODEL, "NAME|A:B", "Interactions: auto (default under a tuned penalty: where they win), off, or a "
-        "pair of columns.", "train", ())
+        MODEL, "NAME|A:B", "Interactions: off, two columns such as age:sex, or auto, which keeps them only "
+        "if they predict better. Default: auto, but off under --penalty none or firth.", "train", ())
     missing: str = _option(
-        MODEL, "NAME", "Blank features: indicator (default) for the median and a term that marks the blank, "
-        "median alone, or complete rows only.",
+        MODEL, "NAME", "How to treat missing features. indicator (default): fill in the median, and add a "
+        "term that marks the gap. median: fill it in only. complete: train on complete rows only.",
         _LEARN, "indicator", _one_of("indicator", "median", "complete"))
     reference: Texts = _option(
-        MODEL, "COL=LEVEL", "The level that a category's odds ratios compare with.", "train", (), _assignment)
+        MODEL, "COL=LEVEL", "The reference level of a category's odds ratios.", "train", (), _assignment)
     threshold: str = _option(
-        MODEL, "RULE", "prevalence (default), a number, youden, f1, sensitivity=0.9, specificity=0.9 or "
-        "cost=9.", _MEASURE, "prevalence")
+        MODEL, "RULE", "The risk from which a row is flagged: a number such as 0.1, prevalence (default), "
+        "sensitivity=0.9, specificity=0.9, youden, f1, or cost=9 (a miss costs nine false alarms).",
+        _MEASURE, "prevalence")
     prevalence: Texts = _option(
-        MODEL, "P", "The population's prevalence, where cases were oversampled; also LABEL=P. evaluate "
-        "reweights the rows to it, and the others restate the risks. For sicker patients, see update.",
+        MODEL, "P", "The true prevalence, if cases were oversampled; for one label, LABEL=P. Risks are "
+        "adjusted to it, except that evaluate only reweights the rows. To adapt a model to sicker or "
+        "healthier patients, use update.",
         f"{_MEASURE} predict", ())
     method: str = _option(
-        MODEL, "NAME", "intercept moves all risks up or down; slope (default) also spreads or gathers them.",
-        "update", "slope", _one_of("intercept", "slope"))
+        MODEL, "NAME", "What to refit. intercept moves all risks up or down; slope (default) also corrects "
+        "risks that are too extreme or too moderate.", "update", "slope", _one_of("intercept", "slope"))
     strategy: Any = _option(
-        MODEL, "NAME", "Multiclass: auto (default), softmax, ovr, ovo, ordinal, exhaustive, dense, sparse "
-        "or a CSV file.", "train", "auto", _as_given, names_file=True)
+        MODEL, "NAME", "How to fit three or more classes: auto (default), softmax, ovr (one-vs-rest), ovo "
+        "(one-vs-one), ordinal, or an output code: exhaustive, dense, sparse or a CSV file.",
+        "train", "auto", _as_given, names_file=True)
     decode: str = _option(
-        MODEL, "NAME", "Multiclass: probability (default), vote, accuracy, minkowski or loss.",
+        MODEL, "NAME", "How to choose among three or more classes: probability (default), vote, accuracy, "
+        "minkowski or loss.",
         "train", "probability", _one_of("probability", "vote", "accuracy", "minkowski", "loss"))
 
     model: tuple[Any, ...] = _option(
         VALIDATION, "MODEL", "A run folder or model.json to score the rows with. Repeat it to compare.",
         "evaluate", (), _as_given, names_file=True)
     added: Texts = _option(
-        VALIDATION, "COL", "A new marker: also validate without it, on the same folds.", "train", ())
+        VALIDATION, "COL", "Measure what this column adds, by also validating the model without it.",
+        "train", ())
     test: tuple[Any, ...] = _option(
-        VALIDATION, "SHEET", "A test set. Its patients leave the training set.",
+        VALIDATION, "SHEET", "A sheet to test the final model on. Its patients are left out of training.",
         _LEARN, (), _as_given, names_file=True)
     split: str | None = _option(VALIDATION, "COL", "A column that says train, valid or test.", _LABELLED)
     folds: int | str = _option(
-        VALIDATION, "N|COL", "Default: 5. A column leaves out one site at a time.",
-        "train", 5, _count_or_column)
+        VALIDATION, "N|COL", "The number of cross-validation folds (default 5), or a column of sites, to "
+        "leave out one site at a time.", "train", 5, _count_or_column)
     repeats: int | None = _option(
         VALIDATION, "N", "Repeats of the cross-validation. Default: 10 up to 1,000 rows, and 1 from 1,600.",
         "train update", read=_count)
     compare: bool = _option(
-        VALIDATION, "", "Also validate each weighting or strategy.", "train", False, _switch)
+        VALIDATION, "", "Compare the class weightings, or the multiclass strategies, on the same folds.",
+        "train", False, _switch)
     subgroup: Texts = _option(
         VALIDATION, "COL", "Give metrics for each value of this column.", _MEASURE, ())
 
     out: str | None = _option(
-        RUNNING, "PATH", "Where to write. Without it, a run goes to a new folder under runs/.",
-        _WRITE)
+        RUNNING, "PATH", "The file or folder to write. A command that writes a folder makes a new one under "
+        "runs/ by default.", _WRITE)
     force: bool = _option(
-        RUNNING, "", "Replace earlier output, and nothing else.", _WRITE, False, _switch)
+        RUNNING, "", "Replace earlier output at --out. Other files are never replaced.",
+        _WRITE, False, _switch)
     seed: int = _option(
-        RUNNING, "N", "Default: 0. The same seed gives the same files.", _MEASURE, 0, _whole)
-    device: str = _option(RUNNING, "NAME", "auto (default), cpu or cuda.", _EMBED, "auto")
+        RUNNING, "N", "The random seed (default 0). The same seed gives the same results.",
+        _MEASURE, 0, _whole)
+    device: str = _option(RUNNING, "NAME", "Where to compute: auto (default), cpu or cuda.", _EMBED, "auto")
     scheduler: str | None = _option(
         RUNNING, "ADDRESS", "Spread the work over this Dask cluster.", "train embed")
     # fmt: on

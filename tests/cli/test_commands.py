@@ -131,7 +131,7 @@ def test_demo_and_audit(cli):
         ("train sheet.csv --labels y --out sheet.csv", "is a file"),
         ("train sheet.csv --labels y --out sheet.csv/run", "is a file"),
         ("train sheet.csv --labels y --out . --force", "working folder"),
-        ("predict sheet.csv sheet.csv --out risks.csv", "no rarefit model"),
+        ("predict sheet.csv sheet.csv --out risks.csv", "sheet.csv is not a model"),
         ("predict run sheet.csv --out risks.xlsx", "writes a .csv file"),
         ("embed . --out vectors.csv", "writes a .parquet file"),
         ("evaluate sheet.csv --labels y", "--scores"),

@@ -118,7 +118,7 @@ def test_a_class_that_no_row_has_can_still_be_predicted():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"labels": "a"}, "either --scores"),
+        ({"labels": "a"}, "Say what to evaluate"),
         ({"scores": "a_pred"}, "--labels"),
         ({"labels": "a", "scores": "{label}_prob"}, "no column 'a_prob'.*a_pred"),
         ({"labels": ["a", "b"], "scores": "a_pred"}, "need one each"),

@@ -114,7 +114,7 @@ def test_scales():
     run = rarefit.evaluate(sheet, "died", scores=["percent", "truth"], scale=["percent", "logit"])
     np.testing.assert_allclose(run.predictions["died_risk"], sheet["new"])
     assert compared(run, "truth minus percent")["value"]["log_loss"] == pytest.approx(0)
-    with pytest.raises(RarefitError, match="so it is no probability"):
+    with pytest.raises(RarefitError, match="which --scale probability does not allow"):
         rarefit.evaluate(sheet, "died", scores="percent", scale="probability")
 
 

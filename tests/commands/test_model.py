@@ -75,7 +75,7 @@ def test_a_risk_equal_to_the_threshold_is_flagged(models):
     [
         (lambda text: text[: len(text) // 2], "damaged.*not valid JSON"),
         (lambda text: "[" * 100_000, "damaged"),
-        (lambda text: '{"name": "another program"}', "no rarefit model"),
+        (lambda text: '{"name": "another program"}', "not a rarefit model"),
         (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "newer rarefit"),
         (lambda text: text.replace('"intercept": [', '"intercept": [0.5,'), "intercept has 3 entries, not 2"),
         (lambda text: text.replace('"average": [', '"average": [NaN,'), "average.*finite"),

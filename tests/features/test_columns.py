@@ -63,12 +63,20 @@ def test_one_row_is_read_as_training_was():
     assert (fitted.parts[0].tolist(), fitted.notes) == ([[0, 1, 1]], [])
 
 
+def test_a_category_in_another_coding_is_told_the_levels_of_training():
+    fitted = fit("category", {"size": ["<=20", "20-50", ">50"] * 2})
+    (recoded,) = Features.read(fitted.blocks, sheet_of(size=[18, 35, 60])).notes
+    (odd,) = Features.read(fitted.blocks, sheet_of(size=["<=20", ">50", "60"])).notes
+    assert "recode it to '20-50', '<=20', '>50'" in recoded.shareable
+    assert "recode" not in odd.message
+
+
 def test_surprises_at_prediction_are_reported():
     fitted = fit("category number", {"site": ["north"] * 2 + ["south"] * 3, "age": [30, 40, 50, 60, 70]})
     fitted = Features.read(fitted.blocks, sheet_of(site=["west", "south"], age=[455, None]))
     assert fitted.parts[0][:, 0].tolist() == [1, 1]
     assert [note.check for note in fitted.notes] == ["new_level", "out_of_range", "missing_values"]
-    assert "'south', the most common level in training: 'west'" in fitted.notes[0].message
+    assert "'south', the most common level in training. New: 'west'" in fitted.notes[0].message
     assert not any("west" in note.shareable or "455" in note.shareable for note in fitted.notes)
 
 
@@ -94,7 +102,7 @@ def test_redundant_columns_are_named(penalised, kept):
     fitted = fit("number " * 4, columns, penalised=penalised)
     assert (names(fitted), fitted.parts[0].shape[1]) == (kept, len(kept))
     (note,) = fitted.notes
-    assert note.subject == "sum" and "by 'a', 'b';" in note.message
+    assert note.subject == "sum" and "by 'a', 'b')" in note.message
 
 
 def test_many_levels_give_a_sparse_matrix_with_the_same_values():

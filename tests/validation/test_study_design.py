@@ -170,7 +170,7 @@ def test_repeats_steady_the_estimates_and_the_first_is_written():
     spreads = [np.std([metrics(run)["auroc"] for run in runs]) for runs in (once, repeated)]
     assert spreads[1] < spreads[0] / 2
     pd.testing.assert_frame_equal(once[0].predictions, repeated[0].predictions, atol=1e-3)
-    assert "10 repeats" in message(repeated[0], "instability") and not message(once[0], "instability")
+    assert "10 times" in message(repeated[0], "instability") and not message(once[0], "instability")
     counts = repeated[0].measured["cv"].counts.iloc[0]
     assert (counts["rows"], counts["tp"] + counts["fn"]) == (189, sheet["y"].sum())
 
@@ -234,6 +234,7 @@ def test_rileys_count_has_every_slope_and_blames_the_right_side():
         ({}, {"time": "years"}, "go together"),
         ({}, {"time": "years", "horizon": "soon"}, "--horizon cannot be"),
         ({}, {"time": "years", "horizon": 500}, "No patient.*longest"),
+        ({}, {"time": "years", "horizon": 1e-9}, "unit of 'years', which runs up to"),
         ({}, {**FOLLOWED, "features": "years"}, "cannot be a label or a feature"),
         ({}, {**FOLLOWED, "prevalence": 0.1}, "--sample-weight"),
         ({"years": -1}, FOLLOWED, "row.*0 or more"),
@@ -248,6 +249,24 @@ def test_rileys_count_has_every_slope_and_blames_the_right_side():
 def test_a_design_that_cannot_apply_is_refused(change, options, expected):
     with pytest.raises(RarefitError, match=expected):
         rarefit.train(cohort().assign(**change), "died", **options)
+
+
+def test_a_second_follow_up_time_warns_of_its_event():
+    sheet = cohort().drop(columns="risk")
+    sheet = sheet.assign(time_to_relapse=sheet["years"] * np.where(sheet["died"], 0.5, 1))
+    run = rarefit.train(sheet, "died", repeats=1, splines="off", **FOLLOWED)
+    warned = run.checks.query("severity == 'warning'").set_index("subject")["message"]
+    assert "records the event at that time, --ignore it" in warned["time_to_relapse"]
+
+
+def test_another_site_is_asked_only_for_options_that_evaluate_has():
+    model = rarefit.train(cohort().drop(columns="risk"), "died", penalty="none", repeats=1, **FOLLOWED).model
+    site = cohort(seed=1).rename(columns={"died": "status", "years": "followup_years"})
+    with pytest.raises(RarefitError, match=r"no column 'died'.*with --labels"):
+        rarefit.evaluate(site, model=model)
+    with pytest.raises(RarefitError, match="--time followup_years") as error:
+        rarefit.evaluate(site, "status", model=model)
+    assert "--features" not in str(error.value)
 
 
 def test_a_follow_up_time_stops_unless_an_option_settles_it():

@@ -42,9 +42,7 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     if source is not None:
         options = options.but(**{"id": key_column(sheet, source, options.id)})
     elif options.scheduler:
-        raise RarefitError(
-            "--scheduler spreads --images or --embeddings. A table is fitted here: leave it out."
-        )
+        raise RarefitError("--scheduler applies only to --images or --embeddings. For a table, leave it out.")
     if not options.labels:
         raise RarefitError(f"Say which column of {sheet.source} to predict, with --labels.")
     reserved = [sheet.name_of(options.folds, "--folds")] if isinstance(options.folds, str) else []

@@ -94,7 +94,9 @@ def evaluate(
     """
     options = start("evaluate", labels=labels, **keywords)
     if not (options.scores or options.model):
-        raise RarefitError("Say what to evaluate: either --scores '{label}_pred' or --model RUN, or several.")
+        raise RarefitError(
+            "Say what to evaluate: a saved model with --model RUN, or a column with --scores COL."
+        )
     if len(options.scale) not in (0, min(1, len(options.scores)), len(options.scores)):
         raise RarefitError("--scale describes --scores. Give it once, or once for each of them.")
     models = [read_model(model) for model in options.model]
@@ -130,7 +132,7 @@ def evaluate(
 def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tuple[Study, Options]:
     """Labels, patients and follow-up are read as the first model's were in training, if there is one."""
     if (options.images or options.embeddings) and not any(model.embedding for model in models):
-        raise RarefitError("Nothing here reads images. Leave out --images and --embeddings.")
+        raise RarefitError("No model given here uses images. Leave out --images and --embeddings.")
     if not (models or options.labels):
         raise RarefitError("Say which columns hold the true labels, with --labels.")
     model, notes = models[0] if models else None, list[Note]()
@@ -284,7 +286,7 @@ def _read_scores(column: Column, scale: str = "") -> np.ndarray:
     if scale in ("probability", "percent") and not are_probabilities(scores):
         low, high = numbers.distinct[0][[0, -1]]
         raise RarefitError(
-            f"{column.where} runs from {low:g} to {high:g}, so it is no {scale}. Check --scale."
+            f"{column.where} runs from {low:g} to {high:g}, which --scale {scale} does not allow."
         )
     return scores
 
@@ -311,7 +313,7 @@ def _assumed_prevalence(model: Model, options: Options) -> Note:
     if np.isnan(model.outcome.prevalence).any():
         message = "An imported equation states no prevalence or threshold. For flags, give --threshold."
     if model.options.get("prevalence") and not options.prevalence:
-        message += " These rows count as that population. If their cases were oversampled, give --prevalence."
+        message += " If the cases in these rows were oversampled too, give --prevalence again."
     if (column := model.options.get("sample_weight")) and not options.sample_weight:
         message += (
             f" It was trained with the weights in {column!r}. If these rows have any, give --sample-weight."

@@ -30,7 +30,7 @@ def export(model: str | Path | Model, out: str | Path, **keywords: Any) -> Path:
             "compute. Only a model of table columns can be exported; use `rarefit predict` for this one."
         )
     if (size := int((model.coef != 0).sum())) > MOST_COEFFICIENTS:
-        raise RarefitError(f"The model has {size:,} coefficients, and an export takes {MOST_COEFFICIENTS:,}.")
+        raise RarefitError(f"The model has {size:,} coefficients, and the limit is {MOST_COEFFICIENTS:,}.")
     with new_file(out, options.force) as path:
         path.write_text(write(model), encoding="utf-8")
     return Path(out).expanduser()

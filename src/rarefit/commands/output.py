@@ -56,7 +56,7 @@ def check_folder(out: str | Path, force: bool = False) -> None:
 def check_suffix(out: str | Path, suffix: str) -> None:
     """Refuse a name that promises another format, since no program would open the file."""
     if Path(out).suffix.lower() in _FORMATS - {suffix}:
-        raise RarefitError(f"{out}: this command writes a {suffix} file. Give --out a name that ends so.")
+        raise RarefitError(f"{out}: this command writes a {suffix} file. Give --out a name that ends in it.")
 
 
 def check_file(out: str | Path, force: bool = False, inputs: Iterable[str | Path | None] = ()) -> None:

@@ -92,8 +92,8 @@ def _blank_notes(model: Model, inputs: Inputs, sheet: Sheet) -> Iterator[Note]:
         first = sheet.origin.rows[inputs.usable][heavy][0]
         message = (
             f"In {counted(np.sum(heavy), 'row')} of {sheet.source}, the risk rests heavily on blank cells in "
-            f"{quoted(names)}: they hold half of what the model relies on, or being blank changes the odds "
-            f"threefold. Fill them in if you can. The first is row {first}."
+            f"{quoted(names)}: the model depends much on those columns, or on whether they are blank. "
+            f"Fill them in if you can. The first is row {first}."
         )
         yield Note("warning", "blank_cells", names[0], message)
 

@@ -76,16 +76,20 @@ def check_follow_up(study: Study, options: Options, stops: bool, known: Collecti
         if not options.time:
             message = (
                 f"{name!r} looks like a follow-up time, and patients who left early would count as negative. "
-                f"Give --time {shlex.quote(name)} with --horizon, the time by which the event counts. If "
-                "every outcome is known, --ignore it; if it is known at the start, name it in --features."
+                f"Give --time {shlex.quote(name)} with --horizon T, for the risk of the event by time T. "
+                "If every patient's outcome is known, --ignore it."
             )
+            if name in study.features:
+                message += " If it is a predictor that is known at the start, name it in --features."
             if stops and (name in study.features or not options.features):
                 raise RarefitError(message)
             return study.noting([Note("warning", "follow_up", name, message)])
         del suspects[name]
-        note = Note(
-            "note", "follow_up", name, f"{name!r} looks like another follow-up time, and was left out."
+        message = (
+            f"{name!r} looks like another follow-up time, and was left out. If a feature records the event "
+            "at that time, --ignore it too, because it is not known when follow-up starts."
         )
+        note = Note("warning", "follow_up", name, message)
         study = replace(study.noting([note]), features={n: k for n, k in study.features.items() if n != name})
     return study
 
@@ -93,9 +97,9 @@ def check_follow_up(study: Study, options: Options, stops: bool, known: Collecti
 def design_notes(cases: Cases, scheme: LabelScheme, options: Options) -> Iterator[Note]:
     """What the weights do to these rows. It refuses a design that does not fit them."""
     if options.time:
-        options.refuse("prevalence", "cannot go with --time; oversampled rows need --sample-weight")
+        options.refuse("prevalence", "cannot go with --time. For oversampled cases, use --sample-weight")
         if scheme.task != "binary":
-            raise RarefitError("--time needs one yes-or-no label: the event to which the time runs.")
+            raise RarefitError("--time needs one yes-or-no label, which says whether the event happened.")
     rows, source = rows_of(cases, options), cases.sheet.source
     if rows.weights is not None:
         if n_idle := int(np.sum(cases.labelled & (rows.weights == 0))):

@@ -85,7 +85,9 @@ def _with_added_columns(study: Study, options: Options) -> tuple[Study, Options]
         return study, options
     options.refuse("compare", "cannot go with --added, since each makes a comparison of its own")
     if others := [name for name in added if name not in study.features]:
-        raise RarefitError(f"--added: {quoted(others)} is ignored, constant or in another role.")
+        raise RarefitError(
+            f"--added takes features, and {quoted(others)} is ignored, constant or has another role."
+        )
     ordered = sorted(study.features.items(), key=lambda item: item[0] in added and not options.penalised)
     return replace(study, features=dict(ordered)), options.but(added=tuple(added))
 
@@ -94,10 +96,14 @@ def _check_early(study: Study, options: Options) -> None:
     """Refuse now what would otherwise come to light after the slow work."""
     counts = count_labels(study.training, study.scheme, rows_of(study.training, options))
     if not counts["prevalence"].between(0, 1, inclusive="neither").any():
+        remedy = "--blank if a blank cell means negative"
+        if options.time:
+            longest = np.nanmax(study.training.sheet[options.time].numbers.values)
+            remedy = f"that --horizon is in the unit of {options.time!r}, which runs up to {longest:g}"
         raise RarefitError(
-            f"{study.cases.sheet.source}: all training rows have the same {quoted(study.scheme.columns)}, so "
-            "there is nothing to learn. Check --labels, and "
-            + ("--horizon." if options.time else "--blank if a blank cell means negative.")
+            f"{study.cases.sheet.source}: all training rows have the same {quoted(study.scheme.columns)}"
+            f"{' at the horizon' if options.time else ''}, so there is nothing to learn. Check --labels, "
+            f"and {remedy}."
         )
     find_subgroups(study.training.sheet, options.subgroup)
     if study.test is not None:
@@ -220,13 +226,13 @@ def _fit_notes(fitted: Validated, search: Search, n_folds: int) -> Iterator[Note
     for k, name in enumerate(model.names):
         if not fitted.enough[k]:
             base_rate = fitted.tuning[k] == "base rate"
-            then = "It is predicted at its base rate" if base_rate else "It was fitted all the same"
-            yield _not_validated(name, "positive or negative patients", n_folds, then)
+            then = "Every row gets the same risk of it" if base_rate else "It was fitted all the same"
+            yield _not_validated(name, "patients with it and as many without", n_folds, then)
         elif not model.coef[k].any():
             message = f"{name!r} has no usable signal: its risk is constant, so it has no threshold or flags."
             yield Note("warning", "no_signal", name, message)
         if fitted.tuning[k] == "borrowed":
-            message = f"{name!r} has too few positives to tune a penalty, and borrowed one."
+            message = f"{name!r} has too few positives to tune its own penalty, so a typical one was used."
             yield Note("note", "borrowed_penalty", name, message)
         if not fitted.converged[k] and fitted.tuning[k] != "base rate":
             yield _not_converged(name)
@@ -237,7 +243,7 @@ def _fit_notes(fitted: Validated, search: Search, n_folds: int) -> Iterator[Note
 
 def _not_validated(name: str, lacking: str, n_folds: int, then: str) -> Note:
     message = (
-        f"{name!r} has fewer {lacking} than the {n_folds} folds, so it cannot be validated. "
+        f"{name!r} cannot be validated: that needs at least {n_folds} {lacking}, one for each fold. "
         f"{then}, and it is left out of every average."
     )
     return Note("warning", "not_validated", name, message)

@@ -34,7 +34,8 @@ from rarefit.validation.sites import shuffled_folds
 _SLOPE_SD = {"slope": 3.0, "intercept": 1e-7}  # Of the slope's prior around 1: a faint pull, or a firm hold.
 _ENOUGH_PATIENTS = 30
 _NEEDS = (
-    f"An outcome needs {FEWEST_TO_UPDATE} patients with it and without it, and higher risks for the former."
+    f"An update needs at least {FEWEST_TO_UPDATE} patients with the outcome and as many without it, and the "
+    "model must give higher risks to those who have it."
 )
 
 
@@ -131,7 +132,7 @@ def _held_out(
 def _notes(model: Model, moved: np.ndarray, few: list[str]) -> Iterator[Note]:
     step = model.updated_from[-1]
     for k in np.flatnonzero(moved):
-        message = f"New log odds of {model.names[k]!r} = {step.slope[k]:.3f} × the old {step.shift[k]:+.3f}."
+        message = f"New log odds of {model.names[k]!r} = {step.shift[k]:.3f} + {step.slope[k]:.3f} × the old."
         yield Note("note", "update", model.names[k], message)
     if few:
         message = (

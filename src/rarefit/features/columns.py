@@ -349,8 +349,11 @@ class Category(Block):
         )
         # Rare levels were pooled in training, so a few more of them are to be expected.
         expected = self.fallback == OTHER_LEVEL and sum(unseen.values()) < len(column) / 20
-        message = f"{summary}: {quoted(unseen)}."
-        return [Note("note" if expected else "warning", "new_level", self.name, message, f"{summary}.")]
+        remedy = ""
+        if self.named and sum(unseen.values()) > len(column) / 2:
+            remedy = f" If the column is coded differently here, recode it to {quoted(self.named)}."
+        message, summary = f"{summary}. New: {quoted(unseen)}.{remedy}", f"{summary}.{remedy}"
+        return [Note("note" if expected else "warning", "new_level", self.name, message, summary)]
 
 
 def _require_values(column: Column, missing: np.ndarray) -> None:

@@ -121,7 +121,7 @@ def _references(given: Mapping[str, str], kinds: Mapping[str, Kind]) -> dict[str
 
 def _redundancy_notes(redundant: dict[Term, list[Term]], penalised: bool) -> list[Note]:
     """A warning for each column. Columns that are merely filled in together share one note."""
-    action = "kept, and the penalty shares one effect among them" if penalised else "left out"
+    action = "kept, and share one effect" if penalised else "left out"
     gaps = [term for term in redundant if term.kind == "missing" or term.level == MISSING_LEVEL]
     by_column: dict[str, list[Term]] = {}
     for term in redundant:
@@ -131,7 +131,7 @@ def _redundancy_notes(redundant: dict[Term, list[Term]], penalised: bool) -> lis
     def message(terms: list[Term]) -> str:
         others = dict.fromkeys(other.name for term in terms for other in redundant[term])
         cause = f"determined exactly by {quoted(others)}" if others else "constant"
-        return f"Redundant: {quoted(term.name for term in terms)}, {cause}; {action}."
+        return f"Redundant terms were {action}: {quoted(term.name for term in terms)} ({cause})."
 
     notes = [Note("warning", "redundant", column, message(terms)) for column, terms in by_column.items()]
     return [*notes, Note("note", "redundant", gaps[0].column, message(gaps))] if gaps else notes

@@ -35,7 +35,7 @@ def instability(name: str, risks: np.ndarray) -> Note:
     changes = 100 * np.abs(np.diff(risks, axis=0))
     mean, large = (significant(points, 2) for points in (changes.mean(), np.quantile(changes, 0.95)))
     message = (
-        f"From one of the {len(risks)} repeats of the cross-validation to the next, a single risk of "
+        f"The cross-validation was repeated {len(risks)} times. Between repeats, a row's risk of "
         f"{name!r} moved by {mean} percentage points on average, and by over {large} for one row in twenty. "
         "Training on other patients would move it more."
     )
@@ -56,8 +56,8 @@ def _empty_values(counts: pd.DataFrame, cross_validated: bool) -> Iterator[Note]
         yield Note("note", "not_probabilities", names, message)
     if not cross_validated and (names := _listed(counts, one_sided)):
         message = (
-            f"The test rows lack either positives or negatives of {names}. "
-            f"Metrics that need both are empty{', and macro leaves these out' * (len(counts) > 1)}."
+            f"The test rows lack either positives or negatives of {names}. Metrics that need both are empty"
+            + (", and left out of the average over labels." if len(counts) > 1 else ".")
         )
         yield Note("warning", "not_measured", names, message)
     if cross_validated and (names := _listed(counts, few)):

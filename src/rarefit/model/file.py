@@ -70,16 +70,18 @@ def model_file(source: str | Path) -> Path:
 
 
 def _read_json(path: Path) -> Any:
+    remedy = "Give a folder written by `rarefit train`, or its model.json."
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
-        remedy = "Give a folder written by `rarefit train`, or its model.json."
         raise RarefitError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
     except (ValueError, RecursionError) as error:
+        if path.suffix.lower() != ".json":
+            raise RarefitError(f"{path} is not a model. {remedy}") from None
         raise _damaged(path, f"it is not valid JSON: {error}") from None
 
 
 def _damaged(path: Path, cause: str) -> RarefitError:
     return RarefitError(
-        f"{path} is damaged, or is no rarefit model ({cause}). Restore a copy, or train again."
+        f"{path} is damaged, or is not a rarefit model ({cause}). Restore a copy, or train again."
     )

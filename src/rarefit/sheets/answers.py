@@ -174,7 +174,7 @@ def _usual_positive(column: Column, values: Levels) -> str:
         if sum(clue) == 1 and scores[clue.argmax()] >= 0:
             return names[clue.argmax()]
     counts = " and ".join(f"{name!r} ({n:,} rows)" for name, n in zip(names, values.counts, strict=True))
-    raise RarefitError(f"{column.where} holds {counts}. Say which is the finding with --positive.")
+    raise RarefitError(f"{column.where} holds {counts}. Say which value is positive, with --positive.")
 
 
 def _illness(word: str, other: str) -> int:

@@ -55,7 +55,9 @@ def choose_kind(column: Column, declared: bool, insisted: bool) -> tuple[Kind | 
     if kind == "number" or counts[common_levels(column.categories)].sum() >= 0.1 * counts.sum():
         return kind, notes
     if insisted:
-        raise RarefitError(f"--features: {column.name!r} is a category of only rare levels. Leave it out.")
+        raise RarefitError(
+            f"--features: {column.name!r} has too few rows of each value to learn from. Leave it out."
+        )
     return None, [left_out(column.name, "identifier"), *(n for n in notes if n.severity == "warning")]
 
 

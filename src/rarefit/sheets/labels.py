@@ -31,7 +31,7 @@ from rarefit.sheets.answers import (
 )
 from rarefit.sheets.cells import Column
 from rarefit.sheets.sheet import Sheet
-from rarefit.sheets.spelling import find, fold, is_decimal, match, natural_order
+from rarefit.sheets.spelling import find, fold, is_decimal, match, natural_order, suggestion
 from rarefit.stored import Stored
 from rarefit.text import counted, quoted
 
@@ -200,7 +200,12 @@ def adapt_scheme(scheme: LabelScheme, sheet: Sheet, options: Options) -> tuple[L
     if not own and len(scheme.names) > 1:
         raise RarefitError(f"{sheet.source} has none of the model's labels, {quoted(scheme.names)}.")
     # Another site may call the one outcome by another name.
-    own = own or {scheme.names[0]: sheet[sheet.name_of(renamed.columns[0], "--labels")]}
+    if not own and renamed.columns[0] not in sheet:
+        raise RarefitError(
+            f"{sheet.source} has no column {scheme.columns[0]!r}, which the model predicts. Name the "
+            f"outcome's column with --labels. {suggestion(scheme.columns[0], list(sheet))}"
+        )
+    own = own or {scheme.names[0]: sheet[renamed.columns[0]]}
     columns, stored = list(own.values()), dict(zip(scheme.names, scheme.answers, strict=False))
     chexpert, answers = any(map(marks_uncertainty, columns)), tuple(stored.get(n, YES_OR_NO) for n in own)
     answers = _learn_answers(columns, chexpert, options.positive) if options.positive else answers

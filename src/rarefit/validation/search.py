@@ -133,7 +133,7 @@ class Search:
         """As `over`, without some columns and their curves and pairs."""
         kept = [b for b in features.blocks if b.group in ("columns", "embedding") and b.name not in columns]
         if not kept or not {*columns} <= {block.name for block in features.blocks}:
-            raise RarefitError("--added needs other features to add to, which must not determine it exactly.")
+            raise RarefitError("--added needs a model to add to: other features, which do not determine it.")
         named = tuple(pair for pair in self.shapes.named if not {*pair} & {*columns})
         bending = self.shapes.bending and tuple(name for name in self.shapes.bending if name not in columns)
         shapes = replace(
@@ -163,7 +163,7 @@ def _strategies(strategy: Any, decode: str, scheme: LabelScheme, options: Option
             f"List them from lowest to highest with --class-order: {', '.join(scheme.names)}."
         )
     elif strategy == "softmax" and firth:
-        raise RarefitError("Firth's penalty is for binary learners. Use strategy 'ovo' or 'ovr' with it.")
+        raise RarefitError("Firth's penalty fits two classes at a time. Use it with --strategy ovo or ovr.")
     elif strategy == "softmax" or (strategy == "auto" and decode == "probability" and not firth):
         codes = {"softmax": None}
         if strategy == "auto" and options.penalised:
@@ -182,7 +182,7 @@ def _strategies(strategy: Any, decode: str, scheme: LabelScheme, options: Option
 def _read_code(path: Path, classes: list[str]) -> NDArray:
     """A row for each class, under an optional header. A first column of class names may order the rows."""
     if not path.is_file():
-        raise RarefitError(f"--strategy {str(path)!r} is no file, nor one of {', '.join(_STRATEGIES)}.")
+        raise RarefitError(f"--strategy {str(path)!r} is neither a file nor one of {', '.join(_STRATEGIES)}.")
     sheet = read_sheet(path, Options(no_header=True))
     cells = sheet.frame(sheet.names)
     if len(cells) == len(classes) + 1:

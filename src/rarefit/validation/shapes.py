@@ -37,7 +37,7 @@ class Shapes:
             bending = tuple(sheet.select(splines, "--splines"))
             if others := [name for name in bending if kinds.get(name) != "number"]:
                 raise RarefitError(
-                    f"--splines: only a numeric feature can bend, and {quoted(others)} is none."
+                    f"--splines: only a numeric feature can bend, and {quoted(others)} is not one."
                 )
         if "off" in pairs and len(pairs) > 1:
             raise RarefitError(

@@ -10,6 +10,7 @@ from rarefit.notes import Note, RarefitError
 from rarefit.options import Options
 from rarefit.rows import Rows
 from rarefit.sheets import Sheet
+from rarefit.text import counted
 from rarefit.validation.folds import assign_folds
 from rarefit.validation.plan import INNER_FOLDS, Plan
 
@@ -72,9 +73,10 @@ def find_sites(sheet: Sheet, patients: np.ndarray | None, column: str) -> Sites:
         home = most_first.groupby("patient")["site"].first()
         if (away := site != home[patients].to_numpy()).any():
             message = (
-                f"Patients or duplicates under several values of {column}: "
-                f"{len(np.unique(patients[away])):,}. Each was validated where most of its rows are. Other "
-                f"rows, which train the final model but are not scored: {away.sum():,}."
+                f"More than one value of {column!r} was found for "
+                f"{counted(len(np.unique(patients[away])), 'patient')} (or sets of duplicates). Each was "
+                f"validated at the site with most of its rows. That leaves {counted(away.sum(), 'row')} "
+                "unscored, though still used to train the final model."
             )
             notes.append(Note("warning", "shared_patients", column, message))
             site = np.where(away, -1, site)
@@ -85,4 +87,4 @@ def find_sites(sheet: Sheet, patients: np.ndarray | None, column: str) -> Sites:
 
 def _check_count(count: int, cause: str) -> None:
     if not FEWEST_FOLDS <= count <= MOST_FOLDS:
-        raise RarefitError(f"{cause}, but validation takes from {FEWEST_FOLDS} to {MOST_FOLDS} folds.")
+        raise RarefitError(f"{cause}, but validation needs from {FEWEST_FOLDS} to {MOST_FOLDS} folds.")
