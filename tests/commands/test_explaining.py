@@ -44,6 +44,11 @@ def test_contributions_by_original_column_sum_to_the_predicted_logit(model, visi
     np.testing.assert_allclose(table.groupby("label")[parts].mean(), 0, atol=1e-9)
 
 
+def test_a_pair_has_a_bar_of_its_own(visits):
+    model = rarefit.train(visits, labels="sick", features=["age", "ward"], pairs="age:ward", repeats=1).model
+    assert ">age:ward</text>" in model.explain(visits.head(1)).draw()["report.html"]
+
+
 def test_changing_one_cell_changes_only_that_columns_contribution(model, visits):
     rows = visits.iloc[[1, 1]].drop(columns="visit_id").assign(age=[45.5, np.nan])
     table = model.explain(rows, labels="frail").contributions

@@ -153,7 +153,7 @@ def _draw(
 
     of_classes = model.task == "multiclass"
     first = cases.take(np.arange(len(table) // n_labels))
-    cells = np.array([_cells(first, column) for column in columns])
+    cells = np.array([_cells(first, column, model) for column in columns])
     names = table.columns[0] + " " + table.iloc[::n_labels, 0].astype(str)
     names = names.tolist() if names.is_unique else [f"{name} ({k})" for k, name in enumerate(names, start=1)]
     merit = table["risk"] if of_classes else table["logit"] - table["baseline"]
@@ -173,8 +173,8 @@ def _draw(
     return contribution_figures(pd.concat(charts, ignore_index=True), of_classes, model.average is not None)
 
 
-def _cells(cases: Sheet, column: str) -> list[str]:
-    if column == EMBEDDING:
+def _cells(cases: Sheet, column: str, model: Model) -> list[str]:
+    if column not in model.columns:  # An embedding or a pair has no cell of its own.
         return [""] * cases.n_rows
     return [cell or MISSING_LEVEL for cell in cases[column].strings()]
 
