@@ -13,7 +13,7 @@ from rarefit.commands.run import Run
 from rarefit.metrics.measure import Measured
 from rarefit.metrics.names import METRICS
 from rarefit.report.comparisons import verdicts
-from rarefit.text import quoted
+from rarefit.text import quoted, ratio_style
 
 _TITLES = {"cv": "Cross-validated results (95% intervals)", "test": "Test results (95% intervals)"}
 _HEADLINE = ("auroc", "average_precision", "observed_over_expected", "sensitivity", "ppv")
@@ -69,9 +69,10 @@ def _show_labels(labels: pd.DataFrame) -> None:
 def _show_odds_ratios(effects: pd.DataFrame) -> None:
     """Only those with intervals, which is to say those of a model fitted for their sake."""
     ratios = effects[effects["term"] != "(intercept)"].dropna(subset=["odds_ratio", "low"])
+    shown = ratios.head(_MANY_EFFECTS)[["label", "term", "odds_ratio", "low", "high"]]
     rows = [
-        [f"{row.label}: {row.term}", *(f"{value:#.4g}" for value in (row.odds_ratio, row.low, row.high))]
-        for row in ratios.head(_MANY_EFFECTS).itertuples()
+        [f"{label}: {term}", *map(ratio_style(ratio, low, high, digits=4), (ratio, low, high))]
+        for label, term, ratio, low, high in shown.itertuples(index=False)
     ]
     if rows:
         _show("Odds ratios (95% intervals)", ["Term", "Odds ratio", "Low", "High"], rows)

@@ -119,6 +119,12 @@ class Profiles:
         return list(range(len(self._model.outcome.names))) if every else np.flatnonzero(models).tolist()
 
 
+def quartiles(ordered: np.ndarray) -> np.ndarray:
+    """The 25th and 75th percentiles. Where most rows share one value, a wider two."""
+    ends = (np.quantile(ordered, [tail, 1 - tail]) for tail in (0.25, 0.05, 0))
+    return next(both for both in ends if both[0] < both[1])
+
+
 def short_number(value: float, step: float) -> str:
     """With digits enough to show a hundredth of `step`."""
     return f"{round(value, 2 - int(np.floor(np.log10(step or 1)))) + 0.0:.12g}"

@@ -1,13 +1,13 @@
 """effects.csv: each term's odds ratio in the sheet's own units, and the words that say how to read it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from rarefit.explain.curves import Profiles, short_number
+from rarefit.explain.curves import Profiles, quartiles, short_number
 from rarefit.explain.inference import Estimates
-from rarefit.features import Layout
+from rarefit.features import Features, Layout, Number
 from rarefit.model import Model
 from rarefit.notes import Note
 from rarefit.options import Options
@@ -15,7 +15,9 @@ from rarefit.text import counted, quoted
 
 INTERCEPT = "(intercept)"
 EFFECT_COLUMNS = ["label", "term", "coefficient", "standard_error", "odds_ratio", "low", "high"]
+PER_STEP = ["step_ratio", "step_low", "step_high"]
 FEW_CLUSTERS = 30
+_STEP_ROWS = 1024  # Enough rows to show the steps in which a column is recorded.
 _PENALISED = (
     "The {penalty} penalty shrinks the odds ratios towards 1, so they have no standard errors or intervals. "
     "--penalty none or --penalty firth gives them."
@@ -43,7 +45,7 @@ def comparisons(model: Model) -> tuple[list[str], np.ndarray, np.ndarray]:
 class Effects:
     """The effects to state: the intercept, each term, each curve between its quartiles, and each surface."""
 
-    def __init__(self, model: Model, profiles: Profiles, deviation: np.ndarray) -> None:
+    def __init__(self, model: Model, features: Features, profiles: Profiles, deviation: np.ndarray) -> None:
         self._model, layout = model, model.layout
         rows: list[tuple] = [(INTERCEPT, INTERCEPT, "intercept", None, np.nan)]
         for position in layout.stated:
@@ -54,7 +56,7 @@ class Effects:
             rows.append((term.name, term.column, kind, term.reference, spread))
         self._contrasts = []
         for column in profiles.bent:
-            ends = _quartiles(profiles.known(column))
+            ends = quartiles(profiles.known(column))
             own, (low, high) = profiles.terms(**{column: ends})
             self._contrasts.append((own, high - low))
             lower, upper = (short_number(end, np.ptp(ends)) for end in ends)
@@ -62,6 +64,9 @@ class Effects:
         self._surfaces = list(layout.used(model.coef, "pairs"))
         rows += [(f"{pair} (surface)", pair, "surface", None, np.nan) for pair in self._surfaces]
         self._terms = pd.DataFrame(rows, columns=["term", "column", "kind", "reference", "spread"])
+        numbers = self._terms[self._terms["kind"] == "number"]
+        steps = _round_steps(features, dict(zip(numbers["column"], numbers["spread"], strict=True)))
+        self._terms["step"] = numbers["column"].map(steps).astype(float)
 
     def of(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         """(models, effects) on the logit scale. A surface has no single value."""
@@ -69,8 +74,8 @@ class Effects:
         surfaces = np.full((len(coef), len(self._surfaces)), np.nan)
         return np.column_stack([self._model.layout.in_sheet_units(coef, intercept), *curves, surfaces])
 
-    def table(self, estimates: Sequence[Estimates]) -> pd.DataFrame:
-        """`Explanation.effects`."""
+    def table(self, estimates: Sequence[Estimates], tied: Collection[str]) -> pd.DataFrame:
+        """`Explanation.effects`. The `tied` terms and columns have coefficients, but no odds ratios."""
         terms, (names, coef, _) = self._terms, comparisons(self._model)
         order = np.argsort(pd.factorize(terms["column"])[0], kind="stable")
         values, errors, low, high = (
@@ -82,13 +87,14 @@ class Effects:
             self._uses(coef, group)[:, order].ravel() for group in ("splines", "curves", "pairs")
         )
         shape = table["kind"].isin(["number", "curve"]).to_numpy()
-        # A spline's term has no odds ratio, and one beyond the range of a float is not 0 or infinite.
-        ratios = (
-            np.exp(np.where((splined & shape) | (abs(logs) > 700), np.nan, logs))
-            for logs in (values, low, high)
-        )
+        is_tied = table["term"].isin(tied) | (table["column"].isin(tied) & (table["kind"] != "missing"))
+        no_ratio = (splined & shape) | is_tied.to_numpy()
+        # A ratio beyond the range of a float is not 0 or infinite.
+        logs = np.array([values, low, high])
+        logs = np.vstack([logs, logs * table["step"].fillna(1).to_numpy()])
+        ratios = np.exp(np.where(no_ratio | (abs(logs) > 700), np.nan, logs))
         columns = [pd.array(names, dtype=str).repeat(len(terms)), table.pop("term"), values, errors, *ratios]
-        table = pd.DataFrame(dict(zip(EFFECT_COLUMNS, columns, strict=True))).join(table)
+        table = pd.DataFrame(dict(zip([*EFFECT_COLUMNS, *PER_STEP], columns, strict=True))).join(table)
         kind = table["kind"] = table["kind"].mask(splined & shape, "spline")
         unused = (
             (kind == "curve")
@@ -103,10 +109,25 @@ class Effects:
         return np.array([used.get(column, np.zeros(len(coef), bool)) for column in self._terms["column"]]).T
 
 
-def _quartiles(ordered: np.ndarray) -> np.ndarray:
-    """The 25th and 75th percentiles. Where most rows share one value, a wider two."""
-    ends = (np.quantile(ordered, [tail, 1 - tail]) for tail in (0.25, 0.05, 0))
-    return next(both for both in ends if both[0] < both[1])
+def _round_steps(features: Features, spread: Mapping[str, float]) -> dict[str, float]:
+    """For each number, a step that it can take: a power of ten near its spread, within its range.
+
+    Values that come in steps of their own, such as doses of 25, move by a whole number of those.
+    """
+    numbers = [block for block in features.blocks if isinstance(block, Number) and not block.binary]
+    if not numbers:
+        return {}
+    sampled = [features.values[block.name][:: 1 + features.n_rows // _STEP_ROWS] for block in numbers]
+    ends = np.array([(block.low, block.high) for block in numbers])
+    gaps, span = np.nan_to_num(np.diff(np.sort(np.hstack([sampled, ends])))), np.ptp(ends, axis=1)
+    with np.errstate(all="ignore"):  # A constant column has no step.
+        near = np.log10([spread.get(block.name, 1) for block in numbers]).round()
+        step = 10 ** np.minimum(near, np.floor(np.log10(span)))
+        least = np.where(gaps > 0, gaps, np.inf).min(axis=1)
+        multiples = gaps / least[:, None]
+        on_grid = (abs(multiples - multiples.round()) < 1e-6).all(axis=1) | (step < least)
+        step = np.where(on_grid, least * np.maximum(np.floor(step / least + 1e-6), 1), step)
+    return {block.name: float(f"{size:.6g}") for block, size in zip(numbers, step, strict=True)}
 
 
 def what_is_compared(model: Model) -> str:

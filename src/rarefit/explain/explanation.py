@@ -12,6 +12,7 @@ from rarefit.explain import effects
 from rarefit.explain.curves import Profiles
 from rarefit.explain.importance import importance_table, moments
 from rarefit.explain.inference import Estimates, infer
+from rarefit.explain.redundancy import tie_notes, ties
 from rarefit.explain.separation import Separation, screen
 from rarefit.features import EMBEDDING, Curve, Features, Pair
 from rarefit.notes import Note, Progress, silent
@@ -29,13 +30,14 @@ class Explanation:
     """What a model has learned, in the sheet's own units."""
 
     effects: pd.DataFrame
-    """One row for each label and term: `EFFECT_COLUMNS`, then `column`, `kind`, `reference` and `spread`.
+    """One row for each label and term: `EFFECT_COLUMNS`, `column`, `kind`, `reference`, `spread`, `step`.
 
     In multiclass the label names the comparison ("b vs a"). `kind` is "intercept", "number" (per unit;
-    `spread` is the column's standard deviation), "flag" (1 against 0), "level" (against the level in
-    `reference`), "missing", "product", "quartiles" (a curve's 75th percentile against its 25th), or
-    "spline" and "surface" (no odds ratio: see `curves` and `pairs`). A column's terms are adjacent.
-    What is undefined is NaN.
+    `spread` is the column's standard deviation, and `step` a round step that it can take), "flag" (1 against
+    0), "level" (against the level in `reference`), "missing", "product", "quartiles" (a curve's 75th
+    percentile against its 25th), or "spline" and "surface" (no odds ratio: see `curves` and `pairs`).
+    `PER_STEP` holds the ratio and its interval for that step. A column's terms are adjacent, and what is
+    undefined is NaN.
     """
     importance: pd.DataFrame
     """`label`, `column`, `importance`, `share`; largest first within a label or class.
@@ -69,7 +71,7 @@ def explain_model(
     parts = _with_sampled_embedding(sample)
     average, deviation = moments(parts)
     profiles = Profiles(model, sample, average)
-    stated = effects.Effects(model, profiles, deviation)
+    stated = effects.Effects(model, sample, profiles, deviation)
     coef, (_, *compared) = model.outcome.explained(model.coef), effects.comparisons(model)
     softmax = model.task == "multiclass" and model.outcome.code is None
     if (
@@ -91,7 +93,8 @@ def explain_model(
         sandwich = weighted or rows.weights is not None or rows.time is not None
         intervals = effects.kind_of_intervals(options.penalty, weighted, sandwich, clusters)
     method = f"{effects.what_is_compared(model)} {intervals}"
-    table = stated.table(estimates)
+    tied = list(ties(features, rows, profiles.bent))
+    table = stated.table(estimates, {name for names, _ in tied for name in names})
     at_base_rate = [name for name, how in zip(model.names, fitted.tuning, strict=False) if how == "base rate"]
     errors = {
         k: partial(_scaled, one.error_of, fitted.slope[k])
@@ -114,6 +117,7 @@ def explain_model(
                 for one in separations
                 if one.label not in at_base_rate or options.penalised
             ),
+            *tie_notes(tied),
             *effects.pair_notes(model, estimates),
             *effects.effect_notes(layout, method, clusters),
         ],

@@ -52,7 +52,13 @@ def learn_columns(
     redundant = _redundant(features, penalised) if blocks else {}
     if redundant and not penalised:
         features = Features(_without(blocks, redundant), features.values)
-    return replace(features, notes=[*notes, *_redundancy_notes(redundant, penalised)])
+    # A level that leaves is read as the reference level, so its column is still tied to the others.
+    tied = [
+        [each.name for each in (term, *others)]
+        for term, others in redundant.items()
+        if others and (penalised or (term.level and term.column in features.layout.columns))
+    ]
+    return replace(features, notes=[*notes, *_redundancy_notes(redundant, penalised)], tied=tied)
 
 
 def _redundant(features: Features, penalised: bool) -> dict[Term, list[Term]]:

@@ -39,6 +39,7 @@ class Features:
     values: Values
     notes: Sequence[Note] = ()
     dtype: type = np.float64  # Of the assembled matrices.
+    tied: Sequence[Sequence[str]] = ()  # Each a term's name, then those of the terms that determine it.
     _assembled: dict[str, Any] = field(default_factory=dict)  # By group, and shared with `using`.
 
     @classmethod

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from rarefit.explain.explanation import Explanation
+from rarefit.explain.redundancy import NO_ODDS_RATIO
 from rarefit.report import charts
 from rarefit.report.gallery import Gallery
 from rarefit.report.html import Cell, Drawer, Element, Figure, Paragraph, SideBySide, Table, TableRow
-from rarefit.report.lookup import MOST_DRAWERS, MOST_OPEN, by_label, first_of, mean_importance
+from rarefit.report.lookup import MOST_DRAWERS, MOST_OPEN, by_label, first_of, in_quotes, mean_importance
 from rarefit.text import counted, interval, listed, percent, ratio_style
 
 _MOST_RANKED, _MOST_RANKED_EACH = 20, 10
+_MOST_REASONS = 2  # With more, they go into a drawer.
 _MOST_FORESTS = 15  # With more labels, the odds ratios are tables alone.
 _MOST_SHAPES, _MOST_SHAPES_OF_SEVERAL, _MOST_OPEN_SHAPES = 60, 36, 6  # Of the curves, and again of the pairs.
 _HOW_TO_READ_CURVES = (
@@ -31,7 +32,7 @@ _LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 20_000, 2_000  # Characters.
 def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Element]:
     effects = by_label(stated_effects(explanation.effects))
     importance, overall = by_label(explanation.importance), mean_importance(explanation.importance)
-    ranking = [_importance_chart(overall, len(importance), gallery)] if len(overall) > 1 else []
+    ranking = [_importance_chart(overall, list(importance), gallery)] if len(overall) > 1 else []
     method = [Paragraph(explanation.method, title="How to read the odds ratios")] if effects else []
     if len(importance) > 1:
         blocks = [SideBySide([*ranking, *method]), *_drawers(explanation, effects, gallery)]
@@ -46,7 +47,57 @@ def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Element]:
         blocks += [
             block for label in importance for block in _shapes(label, explanation, _MOST_SHAPES, gallery)
         ]
-    return [*blocks, _equation(explanation.equation)]
+    return [
+        *_finding(overall, importance, effects),
+        *_absent(explanation),
+        *blocks,
+        _equation(explanation.equation),
+    ]
+
+
+def _finding(
+    overall: pd.DataFrame, importance: dict[str, pd.DataFrame], effects: dict[str, pd.DataFrame]
+) -> Iterator[Element]:
+    """The column that matters most, and for one outcome, which way it moves the odds."""
+    if overall.empty:
+        yield Paragraph("No column moves the risk: the model gives every row the same one.")
+        return
+    first, *others = (in_quotes(name) for name in overall["column"].head(3))
+    column, share = overall.iloc[0]
+    sentence = f"The model rests on {first} alone."
+    if others:
+        sentence = (
+            f"The model rests most on {first} ({share:.0%} of the importance), then on {listed(others)}."
+        )
+    if len(importance) > 1 and others:
+        leads = sum(
+            own["column"].iloc[0] == column and own["share"].iloc[0] > 0 for own in importance.values()
+        )
+        sentence += f" That is an average: {first} comes first for {leads} of the {len(importance)} outcomes."
+    elif len(effects) == 1:
+        ((label, rows),) = effects.items()
+        own = rows[(rows["column"] == column) & (rows["kind"] != "missing")]
+        for row in _per_round_step(_strongest(own, 1)).itertuples():
+            ratio = _ratio(row)
+            bounds = f" (95% interval {ratio.detail})" if ratio.detail else ""
+            sentence += f" For {in_quotes(label)}, the odds ratio of {row.term} is {ratio.text}{bounds}."
+    yield Paragraph(sentence)
+
+
+def _absent(explanation: Explanation) -> Iterator[Element]:
+    """Why some terms have no odds ratio."""
+    reasons = [note.message for note in explanation.notes if note.check == NO_ODDS_RATIO]
+    effects = explanation.effects
+    unknown = effects[effects["coefficient"].isna() & ~effects["kind"].isin(["intercept", "surface"])]
+    if len(unknown):
+        terms = listed(map(in_quotes, unknown["term"].unique()))
+        reasons.append(
+            f"These rows give no finite estimate for {terms}, so no odds ratio is shown. See Checks."
+        )
+    if len(reasons) > _MOST_REASONS:
+        yield Drawer("Some terms have no odds ratio", [Paragraph(reason) for reason in reasons], "and why")
+    else:
+        yield from (Paragraph(reason, "aside") for reason in reasons)
 
 
 def _drawers(
@@ -74,14 +125,14 @@ def _drawers(
         yield Drawer(label, [SideBySide(pair), *shapes], detail, open=len(labels) <= MOST_OPEN)
 
 
-def _importance_chart(overall: pd.DataFrame, n_labels: int, gallery: Gallery) -> Figure:
+def _importance_chart(overall: pd.DataFrame, labels: list[str], gallery: Gallery) -> Figure:
     shown = overall.head(_MOST_RANKED)
-    averaged = ", averaged over the outcomes" if n_labels > 1 else ""
+    subject = f"averaged over the {len(labels)} outcomes" if len(labels) > 1 else f"for {labels[0]}"
     return gallery.draw(
         "importance",
         charts.importance(shown),
-        title=f"Columns by importance{first_of(len(shown), len(overall), 'largest')}",
-        caption=f"How much each column makes the log odds differ between rows{averaged}. "
+        title=f"Columns by importance, {subject}{first_of(len(shown), len(overall), 'largest')}",
+        caption="How much each column makes the log odds differ between rows. "
         "Columns that are correlated share the credit.",
         alt=f"The most important columns are {listed(shown['column'].head(5))}.",
     )
@@ -155,7 +206,7 @@ _MOST_ALONE, _MOST_AMONG_OTHERS = 30, 12
 
 def stated_effects(effects: pd.DataFrame) -> pd.DataFrame:
     """The terms that have an odds ratio and were not dropped by a lasso."""
-    kept = effects["odds_ratio"].notna() & (effects["kind"] != "intercept") & (effects["coefficient"] != 0)
+    kept = effects["step_ratio"].notna() & (effects["kind"] != "intercept") & (effects["coefficient"] != 0)
     return effects[kept].reset_index(drop=True)
 
 
@@ -166,7 +217,7 @@ def forest(label: str, effects: pd.DataFrame, gallery: Gallery, alone: bool = Fa
     return gallery.draw(
         "odds ratios" if alone else f"odds ratios {label}",
         charts.odds_ratios(shown),
-        title=f"Odds ratios{first_of(len(shown), len(effects), 'strongest')}",
+        title=f"Odds ratios for {label}{first_of(len(shown), len(effects), 'strongest')}",
         caption="Right of the dashed line, the odds rise. A measurement’s ratio is for the round step named; "
         f"effects.csv has it for one unit.{lines}",
         alt=f"Odds ratios for {label}. {listed(ratios, _MOST_ALONE)}.",
@@ -196,21 +247,11 @@ def _strongest(effects: pd.DataFrame, most: int) -> pd.DataFrame:
     return effects.loc[strength.nlargest(most).index.sort_values()]
 
 
-@np.errstate(over="ignore")
 def _per_round_step(effects: pd.DataFrame) -> pd.DataFrame:
-    """Per mmHg a ratio is near 1 and per mol/L enormous, so the step is a power of ten near the spread.
-
-    A column that varies by less than 1 often holds two codes, and keeps its unit if that ratio is modest.
-    """
-    keeps_unit = ~(effects["spread"] > 0) | ((effects["spread"] < 1) & (effects["coefficient"].abs() < 3))
-    step = 10 ** np.log10(effects["spread"].mask(keeps_unit, 1.0)).round()
-    rows = zip(effects.itertuples(), step, strict=True)
-    return effects.assign(
-        term=[f"{row.term} {_contrast(row, f'{size:g}')}".strip() for row, size in rows],
-        odds_ratio=np.exp(effects["coefficient"] * step),
-        low=effects["low"] ** step,
-        high=effects["high"] ** step,
-    )
+    """Per mmHg a ratio is near 1 and per mol/L enormous, so each number moves by its `step`."""
+    terms = [f"{row.term} {_contrast(row, f'{row.step:g}')}".strip() for row in effects.itertuples()]
+    ratios = {"odds_ratio": effects["step_ratio"], "low": effects["step_low"], "high": effects["step_high"]}
+    return effects.assign(term=terms, **ratios)
 
 
 def _contrast(row: Any, step: str) -> str:
