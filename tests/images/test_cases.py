@@ -6,7 +6,7 @@ import pytest
 
 import rarefit
 from rarefit import RarefitError
-from rarefit.images import open_source
+from rarefit.images import folder_sheet, name_cases, open_source
 from rarefit.losses import sigmoid
 from rarefit.options import Options
 
@@ -56,6 +56,51 @@ def test_a_case_is_one_row_everywhere_and_its_slice_is_named(tmp_path, studies, 
     maps = model.explain(folder / "3" if by_folder else folder, out=tmp_path / "maps").logits
     own = maps[maps["image"].str.contains(r"[/\\]3\b")].iloc[0]
     assert own["top_slice"].endswith("2.png") and sigmoid(own["logit"]) == pytest.approx(risks[3], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "suffix, columns, per, written",
+    [
+        (".dcm", ["exam"], None, "accession"),
+        (".dcm", ["file", "exam"], "exam", "accession"),
+        (".dcm", ["folder"], None, "case"),
+        (".png", ["file", "exam"], "exam", "case"),
+        (".png", ["folder"], None, "case"),
+    ],
+)
+def test_a_nested_export_is_pooled_as_in_training(tmp_path, film, train, suffix, columns, per, written):
+    sheet = pd.DataFrame({"exam": [f"00{5000 + k}" for k in STUDY], "y": STUDY % 2})
+    sheet["folder"] = [f"DICOM/PA{k // 2:02}/ST{k % 2}" for k in STUDY]
+    sheet["file"] = sheet["folder"] + [f"/SE{k}/IM0{suffix}" for k in SLICE]
+    for k, row in sheet.iterrows():
+        film(tmp_path / "images" / row["file"], k, AccessionNumber=row["exam"], PatientID=f"P{k // 8}")
+    run = train(sheet[[*columns, "y"]].drop_duplicates(), per=per)
+    risks = rarefit.predict(run.model, tmp_path / "images")[0]
+    assert risks[written].tolist() == sheet["exam" if written == "accession" else "folder"][::4].tolist()
+    assert len(rarefit.predict(run.model, tmp_path / "images/DICOM/PA03")[0]) == 2
+
+
+def test_without_a_rule_a_case_is_neither_a_whole_export_nor_several_patients(tmp_path, film):
+    for k in range(4):
+        film(tmp_path / f"pictures/all/patient{k // 2}/study{k % 2}/a.png", k)
+        film(tmp_path / f"dicom/{k}.dcm", k, PatientID=f"P{k // 2}", StudyInstanceUID=f"1.{k // 2}")
+    for name, rule, count in ("pictures", "lesion", 2), ("pictures", "study", 4), ("dicom", "folder", 2):
+        cases, _ = name_cases(tmp_path / name, folder_sheet(tmp_path / name)["image"], rule)
+        assert cases["case"].nunique() == count
+
+
+def test_images_that_cannot_be_pooled_as_in_training_draw_a_warning(folder, train):
+    sheet = pd.DataFrame({"file": [f"{k:02}.png" for k in range(40)], "lesion": np.arange(40) // 2})
+    model = train(sheet.assign(y=sheet["lesion"] % 2), per="lesion").model
+    assert "not_pooled" in [note.check for note in rarefit.predict(model, folder)[1]]
+
+
+def test_a_missing_case_is_not_a_slice_of_that_number(tmp_path):
+    ids = ["1/1.png", "1/3.png", "2/1.png", "2/2.png", "5/1.png", "4.nii.gz"]
+    pd.DataFrame({"id": ids, "embedding": [[1.0]] * 6}).to_parquet(tmp_path / "v.parquet")
+    source = open_source(Options(embeddings=tmp_path / "v.parquet", skip_bad_images=True))
+    ids = pd.Series(["1", "2", "3", "4", "5"])
+    assert source.join(ids, "sheet").counts.tolist() == [2, 2, 0, 1, 1]
 
 
 def test_labels_that_disagree_need_a_rule(studies, train):

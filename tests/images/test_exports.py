@@ -56,10 +56,38 @@ def test_reports_segmentations_and_viewer_files_are_skipped_and_counted(tmp_path
         write_picture(export / name)
     assert folder_sheet(export)["image"].tolist() == ["cd/DICOM/IM1", "reviewer/film.png"]
     [note] = join(export, backbone=backbone).notes
-    assert note.shareable == "Skipped 7 files: reports, segmentations or viewer files."
+    assert note.shareable == "Skipped 7 files: reports, scouts, masks or viewer files."
     assert join(export, ["preview.jpg"], backbone=backbone).found.all()
     with pytest.raises(RarefitError, match="SEG1 is a DICOM report or segmentation"):
         join(export, ["SEG1"], backbone=backbone)
+
+
+def test_scouts_and_screenshots_are_skipped_unless_their_study_has_nothing_else(tmp_path):
+    for name, study, tags in (
+        ("axial", "1.1", {"SeriesDescription": "Low dose chest"}),
+        ("scout", "1.1", {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}),
+        ("dose", "1.1", {"SeriesDescription": "Dose Report"}),
+        ("form", "1.1", {"ConversionType": "SD"}),
+        ("ultrasound", "1.2", {"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}),
+    ):
+        write_dicom(tmp_path / name, NOISE[0], StudyInstanceUID=study, **tags)
+    assert folder_sheet(tmp_path)["image"].tolist() == ["axial", "ultrasound"]
+
+
+def test_an_accession_may_lose_its_zeros_and_is_never_taken_for_a_patient(tmp_path, backbone):
+    for k, patient in enumerate(["7001", "7002", "7002"]):
+        write_dicom(tmp_path / f"export/IM{k}", NOISE[k], AccessionNumber=f"00{7003 + k}", PatientID=patient)
+    joined = join(tmp_path / "export", [7003, 7004, 7002], backbone=backbone, skip_bad_images=True)
+    assert joined.counts.tolist() == [1, 1, 0]
+    assert joined.summary.endswith("matched to 2 rows by DICOM accession; left 1 other image unused.")
+
+
+def test_an_export_is_no_folder_of_classes(tmp_path):
+    for k in range(3):
+        write_dicom(tmp_path / f"PA{k}/IM0", NOISE[k])
+    (tmp_path / "DICOMDIR").touch()
+    with pytest.raises(RarefitError, match="sheet of labels"):
+        rarefit.train(tmp_path)
 
 
 @pytest.mark.parametrize("size", [0, 140, 400])

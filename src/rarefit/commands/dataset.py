@@ -11,7 +11,7 @@ from rarefit import images
 from rarefit.checks import check_overlap, check_study
 from rarefit.checks.images import check_images
 from rarefit.commands.output import check_review
-from rarefit.commands.predict import Inputs, folder_cases, key_column
+from rarefit.commands.predict import Inputs, folder_cases, key_column, sheet_of_folder
 from rarefit.commands.study_design import apply_design, design_columns
 from rarefit.notes import Note, Progress, RarefitError, Say
 from rarefit.options import Options
@@ -77,7 +77,9 @@ def join(
     familiar = images.Familiar.of(joined.vectors, seen.index.to_numpy(), np.asarray(groups))
     table["distance"] = joined.table(familiar)["distance"]
     per = options.per if options.per != "none" else None
-    facts = {"familiar": familiar, "per": per or (joined.joined_by if joined.counts.max() > 1 else None)}
+    if joined.counts.max() > 1:
+        per = images.learn_case_rule(table, per or joined.joined_by)
+    facts = {"familiar": familiar, "per": per}
     vectors = joined.take(trains), joined.take(tests)
     return Dataset(study, tests[rows >= n_cases], *vectors, joined.provenance, table, facts)
 
@@ -98,6 +100,8 @@ def with_images(study: Study, inputs: Inputs, options: Options) -> tuple[Study, 
 def _from_class_folders(folder: Path, options: Options) -> tuple[Source, Options, list[Note]]:
     table, notes = images.class_folder_sheet(folder)
     notes = [note for note in notes if (note.check, options.per) != ("patients_unknown", "patient")]
-    sheet, options = folder_cases(table, folder, options.per, options)
+    if pooled := options.per not in (None, "none"):
+        table["case"] = folder_cases(table, folder, str(options.per), options)[0]["case"]
+    sheet, options = sheet_of_folder(table, folder), options.but(id="image", per="case" if pooled else None)
     roles = {"labels": ("class",), "split": "split" if "split" in table else None}
     return sheet, options.but(**roles | {"images": None if options.embeddings else folder}), notes

@@ -56,7 +56,11 @@ def predict(
     model = restated(read_model(model), options.prevalence)
     sheet, options = read_cases(model, data, options)
     inputs = read_inputs(model, sheet, options, progress)
-    keys = dict.fromkeys(name for name in (inputs.id_column, model.group_column) if name and name in sheet)
+    # A folder's sheet may have one more column: the DICOM identifier by which users know their cases.
+    others = (
+        [name for name in sheet if name != "image"] if _holds_images(model, data) else [model.group_column]
+    )
+    keys = dict.fromkeys(name for name in (inputs.id_column, *others) if name and name in sheet)
     values = model.labels.values if model.labels else ()
     predictions = model.score(inputs.features)
     table = prediction_table(model.names, values, sheet.frame(list(keys)), inputs.usable, predictions)
@@ -106,24 +110,47 @@ def read_new_sheet(model: Model, data: Source, options: Options) -> Sheet:
 
 def read_cases(model: Model, data: Source, options: Options) -> tuple[Sheet, Options]:
     """A sheet, or that of a folder's images, with a row for each case. The options say how it was pooled."""
-    if isinstance(data, str | Path) and model.embedding and (Path(data).is_dir() or images.is_image(data)):
-        per = options.per or model.per
-        sheet, options = folder_cases(images.folder_sheet(data), data, per, options.but(images=data))
-    else:
-        options = with_models_cases(model, sheet := read_new_sheet(model, data, options), options)
+    if _holds_images(model, data):
+        return _read_folder(model, Path(str(data)), options.but(images=data, id="image"))
+    options = with_models_cases(model, sheet := read_new_sheet(model, data, options), options)
     return pool(sheet, (), model.columns, options) if options.per else sheet, options
 
 
-def folder_cases(
-    table: pd.DataFrame, folder: str | Path, per: str | None, options: Options
-) -> tuple[Sheet, Options]:
-    """The sheet of a folder's images. Each column of the `table` but `image` is a level of its subfolders."""
-    if pooled := per not in (None, "none"):
-        table["case"] = images.name_cases(folder, table["image"], str(per), depth=len(table.columns) - 1)
-        if table["case"].is_unique:
-            options.refuse("per", f"finds no subfolder or DICOM header that joins two images of {folder}")
-    sheet, options = read_sheet(table), options.but(id="image", per="case" if pooled else None)
-    return replace(sheet, origin=replace(sheet.origin, source=file_name(folder))), options
+def _holds_images(model: Model, data: Source) -> bool:
+    is_path = isinstance(data, str | Path) and model.embedding is not None
+    return is_path and (Path(str(data)).is_dir() or images.is_image(str(data)))
+
+
+def _read_folder(model: Model, folder: Path, options: Options) -> tuple[Sheet, Options]:
+    table, rule = images.folder_sheet(folder), options.per or model.per or "none"
+    if rule == "none":
+        return sheet_of_folder(table, folder), options.but(per=None)
+    cases, clue = folder_cases(table, folder, rule, options)
+    options = options.but(per="case")
+    sheet, notes = pool(sheet_of_folder(table.join(cases), folder), (), (), options), []
+    if sheet.n_rows < len(table):
+        message = f"Pooled {len(table):,} images into {counted(sheet.n_rows, 'case')}, one for each {clue}."
+        notes.append(Note("note", "long", sheet.source, message))
+    elif clue == "file" and len(table) > 1:
+        message = (
+            "The model was trained on cases of several images, but no subfolder or DICOM header says which "
+            "of these belong together, so each was scored alone. To pool them, give a sheet and --images."
+        )
+        notes.append(Note("warning", "not_pooled", sheet.source, message))
+    return replace(sheet, notes=tuple(notes)), options
+
+
+def folder_cases(table: pd.DataFrame, folder: Path, rule: str, options: Options) -> tuple[pd.DataFrame, str]:
+    """As `name_cases`. Each column of the `table` but `image` is a level of the folder's subfolders."""
+    cases, clue = images.name_cases(folder, table["image"], rule, depth=len(table.columns) - 1)
+    if clue == "file" and cases["case"].is_unique:
+        options.refuse("per", f"finds no subfolder or DICOM header that joins two images of {folder}")
+    return cases, clue
+
+
+def sheet_of_folder(table: pd.DataFrame, folder: Path) -> Sheet:
+    sheet = read_sheet(table)
+    return replace(sheet, origin=replace(sheet.origin, source=file_name(folder)))
 
 
 def with_models_cases(model: Model, sheet: Sheet, options: Options) -> Options:

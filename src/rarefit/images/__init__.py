@@ -3,7 +3,8 @@
 Nothing exported here needs the `images` extra until a pixel is read.
 """
 
-from rarefit.images.folders import class_folder_sheet, folder_sheet, is_image, name_cases
+from rarefit.images.cases import learn_case_rule, name_cases
+from rarefit.images.folders import class_folder_sheet, folder_sheet, is_image
 from rarefit.images.likeness import Familiar
 from rarefit.images.recipes import Provenance, Recipe
 from rarefit.images.sources import Joined, Source, open_source
@@ -17,6 +18,7 @@ __all__ = [
     "class_folder_sheet",
     "folder_sheet",
     "is_image",
+    "learn_case_rule",
     "name_cases",
     "open_source",
 ]

@@ -1,9 +1,10 @@
 """What a DICOM file holds, how it says to show its frames, and the few header facts that rarefit uses."""
 
+import re
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import imagecodecs
 import numpy as np
@@ -27,17 +28,29 @@ _FACTS = {
 }
 _LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 _NOT_SCANS = ("SEG", "RTDOSE", "SR", "DOC", "KO", "PR")  # Modalities whose files may still hold pixels.
+_AID_TYPE = r"(?i)locali[sz]er|screen ?save|dose_info|som5 prot"
+_AID_SERIES = r"(?i)dose (report|record|info|summary)|patient protocol|screen ?(save|shot)|scout|topogram"
 
 
-def holds_scan(path: Path) -> bool:
-    """False for reports, segmentations and the like. A damaged file counts, so that it gets reported."""
+def role_in_study(path: Path) -> tuple[Literal["scan", "aid", "other"], str | None]:
+    """What a file is, and its study's UID. A damaged file counts as a scan, so that it gets reported.
+
+    Aids are scouts, screenshots and scanned forms. Others are reports, segmentations and the like.
+    """
+    tags = ["SOPClassUID", "Modality", "Rows", "ImageType", "SeriesDescription", "ConversionType"]
     try:
-        tags = ["SOPClassUID", "Modality", "Rows"]
-        header = dcmread(path, stop_before_pixels=True, force=True, specific_tags=tags)
+        header = dcmread(path, stop_before_pixels=True, force=True, specific_tags=[*tags, "StudyInstanceUID"])
         kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-        return not _is_derived(header) and ("Rows" in header or not kind or "Image" in kind.name)
+        if _is_derived(header) or not ("Rows" in header or not kind or "Image" in kind.name):
+            return "other", None
+        is_aid = (
+            re.search(_AID_TYPE, str(header.get("ImageType")))
+            or re.search(_AID_SERIES, str(header.get("SeriesDescription")))
+            or header.get("ConversionType") == "SD"
+        )
+        return "aid" if is_aid else "scan", str(header.get("StudyInstanceUID") or path.parent.parent)
     except Exception:  # pydicom raises errors of every class on damaged files.
-        return True
+        return "scan", None
 
 
 def _is_derived(header: Dataset) -> bool:

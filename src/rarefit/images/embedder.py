@@ -33,6 +33,7 @@ from rarefit.notes import Progress, RarefitError
 from rarefit.options import Options
 
 _THUMBNAIL = (48, 48)
+_RECORD_VERSION = 2  # Raised when the thumbnails or facts change, so that the cache serves no old ones.
 _NO_FACTS = dict.fromkeys(HEADERS) | {"position": np.nan, "frames": 1}
 _NO_FACTS |= dict.fromkeys(["blank", "window_missed", "revised"], False)
 
@@ -166,7 +167,8 @@ def _facts(picture: Picture, seen: dict[int, Image.Image]) -> dict[str, Any]:
 def _open_cache(recipe: Recipe) -> Iterator[Connection]:
     """One SQLite file for each recipe, which several runs may share. Its keys are digests of files' bytes."""
     folder = Path(os.environ.get("RAREFIT_CACHE") or user_cache_path("rarefit"))
-    path = folder / f"{xxh3_128_digest(json.dumps([PIPELINE, recipe.essentials]).encode()).hex()}.sqlite"
+    key = json.dumps([PIPELINE, _RECORD_VERSION, recipe.essentials])
+    path = folder / f"{xxh3_128_digest(key.encode()).hex()}.sqlite"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It describes patients.
         with closing(sqlite3.connect(path, timeout=60)) as cache:

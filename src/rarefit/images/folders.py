@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -85,17 +84,26 @@ def _masks(names: list[str]) -> set[str]:
 
 
 def _not_scans(root: Path, names: list[str], files: list[str]) -> set[str]:
-    """In a DICOM export, other pictures below a DICOMDIR or a viewer are its icons and previews."""
+    """In a DICOM export, other pictures below a DICOMDIR or a viewer are its icons and previews.
+
+    A scout or a screenshot is kept if its study has nothing else, since it may then be what is studied.
+    """
     dicoms = [name for name in names if not re.search(_NOT_DICOM, name.lower())]
     if not (dicoms and find_spec("pydicom") and find_spec("imagecodecs")):
         return set()
-    from rarefit.images.dicom import holds_scan
+    from rarefit.images.dicom import role_in_study
     from rarefit.images.levels import quiet_readers
 
     viewers = tuple({found[0] for name in files if (found := re.match(_VIEWER_FOLDER, name))})
     pictures = {name for name in names if re.search(_PICTURE, name.lower()) and name.startswith(viewers)}
     with quiet_readers():
-        return pictures | {name for name in dicoms if not holds_scan(root / name)}
+        roles = {name: role_in_study(root / name) for name in dicoms}
+    scanned = {study for role, study in roles.values() if role == "scan"}
+    return pictures | {
+        name
+        for name, (role, study) in roles.items()
+        if role == "other" or (role == "aid" and study in scanned)
+    }
 
 
 def read_headers(folder: str | Path, names: Sequence[str]) -> pd.DataFrame:
@@ -119,22 +127,6 @@ def _header(path: Path) -> dict[str, Any]:
     return {}
 
 
-def name_cases(folder: str | Path, images: pd.Series, per: str, depth: int = 0) -> pd.Series:
-    """Without a sheet, a case is the DICOM identifier that `per` is named for, a subfolder, or a study.
-
-    Subfolders lie below `depth` others. A case bears the name of its own, or else that of its first image.
-    """
-    headers, subfolder = (
-        read_headers(folder, images.tolist()),
-        _part(images, rf"^((?:[^/]*/){{{depth + 1}}})"),
-    )
-    clues = [headers[kind] for kind in IDENTIFIERS if kind in per.lower()]
-    clues += [patients_in_paths(images)] if "patient" in per.lower() else []
-    keys = reduce(pd.Series.fillna, [clue.astype(object) for clue in (*clues, subfolder, headers["study"])])
-    keys = keys.fillna("." if per == "folder" and not depth else images)
-    return subfolder.str[:-1].where(keys == subfolder, images.groupby(keys).transform("first"))
-
-
 def folder_sheet(folder: str | Path) -> pd.DataFrame:
     """One row for each image, in the column `image`."""
     return pd.DataFrame({"image": list_images(folder)})
@@ -151,6 +143,11 @@ def class_folder_sheet(folder: str | Path) -> tuple[pd.DataFrame, list[Note]]:
             "or give a sheet of labels and --images."
         )
     sheet["class"] = parts.str[1 if roles else 0]
+    if sheet["class"].nunique() < 2 or Path(folder, "DICOMDIR").is_file():
+        raise RarefitError(
+            f"{folder} does not have a subfolder for each class, so it says nothing of the labels. Give a "
+            f"sheet of labels, and --images {folder}. `rarefit index` can start such a sheet."
+        )
     if roles:
         sheet["split"] = parts.str[0].map(roles)
     message = (
@@ -189,7 +186,7 @@ def patients_in_paths(paths: pd.Series, outcomes: np.ndarray | None = None, n_cl
     folders = [rf"^(?:[^/]*/){{{depth}}}([^/]+)/" for depth in range(int(paths.str.count("/").max()))]
     found = pd.Series(None, paths.index, object)
     for turn, pattern in enumerate([*folders, *_STEMS, *(() if outcomes is None else folders)]):
-        keys = _ids_among(_part(paths[found.isna()], pattern).dropna(), len(paths))
+        keys = _ids_among(path_part(paths[found.isna()], pattern).dropna(), len(paths))
         if (count := keys.nunique()) < 10 or not (
             pattern in folders or _stems_repeat(paths, keys.head(9999))
         ):
@@ -218,7 +215,7 @@ def _ids_among(keys: pd.Series, n_paths: int) -> pd.Series:
     return keys[~keys.isin(sizes.index[odd])]
 
 
-def _part(paths: pd.Series, pattern: str) -> pd.Series:
+def path_part(paths: pd.Series, pattern: str) -> pd.Series:
     """What the pattern's one group finds, or NaN. Arrow is ten times as fast as pandas."""
     found = pc.extract_regex(pa.array(paths, pa.string()), re.sub(r"\((?!\?)", "(?P<part>", pattern))
     return pc.struct_field(found, 0).to_pandas().set_axis(paths.index)

@@ -1,6 +1,7 @@
 """Match a sheet's ids with the names of images or vectors. The order of rows never matters."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from rarefit.images.folders import SUFFIX
 from rarefit.notes import Note, RarefitError
+from rarefit.text import counted
 
 MISSING = -1
 
@@ -30,12 +32,14 @@ def as_text(values: pd.Series) -> pa.Array:
 
 def pseudonym(identifier: str) -> str:
     """A hash, which keeps an identifier unreadable. Anyone who can guess the identifier can confirm it."""
+    identifier = re.sub(r"^0+(?=[1-9]\d{3,}$)", "", identifier)  # Spreadsheets drop a number's leading zeros.
     return hashlib.blake2b(identifier.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def count_found(ids: pa.Array, names: pa.Array) -> int:
-    """How many of the names the ids fit."""
-    return np.setdiff1d(_search(ids, names)[0], MISSING).size
+    """How many of the names the ids fit, without ambiguity."""
+    first, last, _ = _search(ids, names)
+    return np.setdiff1d(first[first == last], MISSING).size
 
 
 def match(ids: pa.Array, names: pa.Array, sheet: str, source: str) -> np.ndarray:
@@ -45,8 +49,8 @@ def match(ids: pa.Array, names: pa.Array, sheet: str, source: str) -> np.ndarray
         row = ambiguous[0]
         raise RarefitError(
             f"{sheet}: the id '{ids[row]}' is ambiguous, as it fits both '{names[first[row]]}' and "
-            f"'{names[last[row]]}' in {source}; so are {ambiguous.size - 1:,} more. Give each image a name "
-            "of its own, or put its folder and suffix in the id."
+            f"'{names[last[row]]}' in {source} ({counted(ambiguous.size, 'ambiguous id')} in all). "
+            "Give each image a name of its own, or put its folder and suffix in the id."
         )
     if shortened.any():
         _refuse_shared_names(ids.filter(shortened), first[shortened], names, sheet, source)
@@ -63,8 +67,9 @@ def find_id_column(table: pd.DataFrame, names: pa.Array, sheet: str, source: str
     best = [column for column, count in counts.items() if count > 0.9 * max(counts.values())]
     if not best:
         raise RarefitError(
-            f"{sheet}: no column names what {source} holds, such as '{names[0]}'. "
-            "Check that the two belong together, and name the column with --id."
+            f"{sheet}: no column matches the images in {source}. One should hold file names (such as "
+            f"'{names[0]}'), folder names, or the accession numbers, study UIDs or patient ids of DICOM "
+            "headers, which `rarefit index` lists. If one does, name it with --id."
         )
     if any((positions[column] != positions[best[0]]).any() for column in best):
         raise RarefitError(
@@ -74,10 +79,10 @@ def find_id_column(table: pd.DataFrame, names: pa.Array, sheet: str, source: str
 
 
 def could_be_ids(values: pd.Series) -> bool:
-    """Ages and 0/1 labels would match numbered images by chance, so numbers must hardly repeat."""
-    if not pc.all(pc.utf8_is_digit(as_text(values.head(100))), min_count=0).as_py():
+    """Ages and 0/1 labels would match numbered images by chance, so short numbers must hardly repeat."""
+    if not pc.all(pc.utf8_is_digit(first := as_text(values.head(100))), min_count=0).as_py():
         return not pd.api.types.is_float_dtype(values)
-    return values.nunique() > 0.9 * values.count()
+    return values.nunique() > 0.9 * values.count() or (pc.min(pc.utf8_length(first)).as_py() or 0) > 4
 
 
 def _search(ids: pa.Array, names: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

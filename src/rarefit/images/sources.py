@@ -105,7 +105,14 @@ class Source(ABC):
         positions = images.pop("at").to_numpy()
         gaps = Gaps(as_text(images["name"]), positions == MISSING, sheet, self.location, self.skip_bad)
         joined = self._read(positions, gaps, progress)
-        return replace(joined, facts=pd.concat([joined.facts, images], axis=1), joined_by=joined_by)
+        joined = replace(joined, facts=pd.concat([joined.facts, images], axis=1), joined_by=joined_by)
+        if joined_by == "file":
+            return joined
+        kind = "folder" if joined_by == "folder" else f"DICOM {joined_by}"
+        rows = counted(int(np.count_nonzero(joined.counts)), "row")
+        n_unused = len(np.setdiff1d(range(len(self.names)), positions))
+        unused = f"; left {counted(n_unused, 'other image')} unused" if n_unused else ""
+        return replace(joined, summary=f"{joined.summary} They were matched to {rows} by {kind}{unused}.")
 
     def locate(self, ids: pd.Series, sheet: str) -> tuple[pd.DataFrame, str]:
         """Each image's `row`, `name`, `place` and position `at`; and what kind of thing most ids name."""
@@ -117,6 +124,9 @@ class Source(ABC):
         for kind in (kind for kind in kinds if (images["at"] == MISSING).any()):
             wanted, keys = images[images["at"] == MISSING], self._keys(kind)
             distinct = self.known if kind == "file" else as_text(keys.drop_duplicates())
+            if kind == "file" != kinds[0]:  # Case 12, if it is missing, is not slice 12 of another case.
+                depth = int(images["place"].dropna().str.count("/").max())
+                distinct = pc.if_else(pc.greater(pc.count_substring(distinct, "/"), depth), None, distinct)
             found = match(_spelled(as_text(wanted["name"]), kind), distinct, sheet, self.location)
             wanted, found = wanted[found != MISSING], found[found != MISSING]
             place = distinct.take(found).to_pandas().set_axis(wanted.index)
@@ -138,7 +148,9 @@ class Source(ABC):
             if kind not in IDENTIFIERS or max(counts["file"], counts["folder"]) <= n_rows / 2:
                 keys = as_text(self._keys(kind).drop_duplicates())
                 counts[kind] = len(keys) and count_found(_spelled(ids, kind), keys)
-        return sorted((kind for kind in counts if counts[kind] or kind == "file"), key=lambda k: -counts[k])
+        kinds = sorted((kind for kind in counts if counts[kind] or kind == "file"), key=lambda k: -counts[k])
+        # Only files and folders mix. An accession number that the export lacks may be another patient's id.
+        return kinds[:1] if kinds[0] in IDENTIFIERS else [kind for kind in kinds if kind not in IDENTIFIERS]
 
     def _keys(self, kind: str) -> pd.Series:
         """By the position of an image, each folder above it, or an identifier in its header."""
@@ -201,7 +213,7 @@ class _Images(Source):
         provenance = Provenance(dimension=vectors.shape[1], recipe=recipe, revised=facts["revised"].any())
         notes = gaps.notes() + pixel_notes(facts, gaps.ids, recipe)
         if skipped := [names[k] for k in np.setdiff1d(range(len(self.names), len(names)), positions)]:
-            summary = f"Skipped {counted(len(skipped), 'file')}: reports, segmentations or viewer files."
+            summary = f"Skipped {counted(len(skipped), 'file')}: reports, scouts, masks or viewer files."
             notes.append(_with_examples("note", "not_scans", summary, skipped))
         n_cached = gaps.found.sum() - n_new
         summary = f"Images: {n_new:,} embedded with {recipe.backbone}, {n_cached:,} already in the cache."
