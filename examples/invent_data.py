@@ -2,6 +2,7 @@
 
     clinic.csv, other_site.csv     heart-attack patients, and whether they died
     old_score.csv                  the equation of a "published" risk score for them
+    cohort.csv, other_cohort.csv   cancer patients, and whether they relapsed during follow-up
     xrays.csv, xrays/, new_xrays/  cartoons of chests, some with a finding drawn in
 
 Results on them show how rarefit works, and nothing about medicine.
@@ -14,7 +15,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-OUTPUTS = ("clinic.csv", "other_site.csv", "old_score.csv", "xrays.csv", "xrays", "new_xrays")
+TABLES = ("clinic.csv", "other_site.csv", "old_score.csv", "cohort.csv", "other_cohort.csv")
+OUTPUTS = (*TABLES, "xrays.csv", "xrays", "new_xrays")
 
 rng = np.random.default_rng(0)
 
@@ -32,6 +34,23 @@ def patients(site: str, n: int, extra_log_odds: float) -> pd.DataFrame:
         "killip": np.array(["I", "II", "III"])[killip],
         "diabetes": np.where(diabetes, "yes", "no"),
         "death": np.where(np.log(odds) + extra_log_odds + rng.logistic(size=n) > 0, "yes", "no"),
+    }
+    return pd.DataFrame(columns)
+
+
+def cohort(site: str, n: int, extra_log_odds: float) -> pd.DataFrame:
+    """Follow-up ends at a relapse, or else after 1 to 10 years. The log odds are of a relapse within five."""
+    size, nodes = rng.lognormal(3, 0.45, n).round(), rng.negative_binomial(1, 0.3, n)
+    grade = rng.choice(3, n, p=[0.2, 0.5, 0.3])
+    log_odds = -4.3 + 0.8 * np.log(size) + 0.8 * np.log1p(nodes) + 0.5 * grade + extra_log_odds
+    relapse, last_contact = rng.exponential(5 / np.logaddexp(0, log_odds)), rng.uniform(1, 10, n)
+    columns = {
+        "record_id": [f"invented-{site}{k:04}" for k in range(n)],
+        "size_mm": size,
+        "nodes": nodes,
+        "grade": np.array(["I", "II", "III"])[grade],
+        "relapse": np.where(relapse <= last_contact, "yes", "no"),
+        "years": np.minimum(relapse, last_contact).round(2),
     }
     return pd.DataFrame(columns)
 
@@ -72,4 +91,6 @@ if __name__ == "__main__":
     drawn = [[name for name in ("Effusion", "Mass") if rng.random() < 0.25] for _ in range(120)]
     xrays(Path("xrays"), drawn).to_csv("xrays.csv", index=False)
     xrays(Path("new_xrays"), [["Mass"], ["Effusion"], []])
+    cohort("C", 2500, 0).to_csv("cohort.csv", index=False)
+    cohort("D", 1600, 0.6).to_csv("other_cohort.csv", index=False)
     print("Wrote invented data:", ", ".join(OUTPUTS))
