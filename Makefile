@@ -29,11 +29,11 @@ lint: .venv/dev
 bench: .venv/bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
-# The report's tests need `chromium` on PATH. Only root can install Debian's package.
+# The report's tests need `chromium` and `pdftotext` on PATH. Only root can install Debian's packages.
 browser:
-	@command -v chromium >/dev/null \
-		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
-		|| echo "Chromium is not installed, so the browser tests will be skipped."
+	@command -v chromium >/dev/null && command -v pdftotext >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium poppler-utils; } \
+		|| echo "Chromium or Poppler is not installed, so some browser tests will be skipped."
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

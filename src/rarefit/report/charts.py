@@ -29,6 +29,7 @@ _LEAST_TOP = 1e-5  # Risks that are all zero still need an axis.
 _STRIP = 0.3  # The height of the strip below zero that shows the data's spread, as a share of the plot's.
 _MOST_MARKED, _MOST_NUMBERED = 8, 30  # Points of a line that get a dot; columns of a matrix that get numbers.
 _SHADES = 12
+_TALLEST = 800  # Pixels, so that a chart of many rows fits on a page.
 _LINES = ((BLUE, ()), (ORANGE, (4, 2)), (INK, (5, 1.5, 1, 1.5)), (GREEN, (1, 1.5)))
 _WIDEST_RATIO = 1e3  # Beyond this an odds ratio says only "very large", and would squeeze the others.
 _RATIO_TICKS = (  # From fine to coarse. The first that is not crowded is used.
@@ -232,7 +233,7 @@ def _unit_square(across: str, up: str, traces: list[Trace], point: tuple[float, 
 def _rows(names: Iterable[object], values: Iterable[str], along: Ruler, traces: list[Trace]) -> Chart:
     """A row for each name, the first on top, with its value written to the right."""
     down = _named("", names)
-    return Chart(along, down._replace(grid=False), traces, (240, 21 * max(len(down.ticks), 2)), list(values))
+    return Chart(along, down, traces, (240, min(21 * max(len(down.ticks), 2), _TALLEST)), list(values))
 
 
 def _named(title: str, names: Iterable[object]) -> Ruler:

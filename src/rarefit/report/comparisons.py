@@ -176,7 +176,7 @@ class _Rivals:
         figure = gallery.draw(
             f"{name} {where}",
             charts.metric(rows, metric=name, style=style),
-            title=f"{name} {where}",
+            title=f"{name} {where}" if label == MACRO else f"{name} for {label} {where}",
             caption="Lines are 95% intervals.",
             alt=f"{name} runs from {style(rows['value'].min())} to {style(rows['value'].max())}.",
         )

@@ -1,7 +1,8 @@
 """Writes each of a report's charts once, as SVG that serves both the page and a file."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from html import escape
 from itertools import count, pairwise
@@ -14,7 +15,8 @@ from rarefit.report.html import Figure
 from rarefit.report.style import INK, RULE, SOFT, Chart, Trace, short
 
 _FONT_SIZE, _LINE_HEIGHT, _GAP = 12, 18, 7
-_FITS_A_PHONE, _NARROWEST_PLOT = 450, 120  # Beside long names, the bars and intervals give up some room.
+_FITS_A_PHONE, _NARROWEST_PLOT = 400, 110  # Beside long names, the bars and intervals give up some room.
+_FITS_PAPER = 690  # At this width or less, 12 pixels print as 9 points.
 
 
 class Gallery:
@@ -40,10 +42,15 @@ class _Svg:
         self.left = _widest(chart.y.ticks.values()) + _GAP + (_LINE_HEIGHT + 2 if chart.y.title else 2)
         right = max(_LINE_HEIGHT, _widest(chart.values) + _GAP + 2)
         room = max(_FITS_A_PHONE - self.left - right, _NARROWEST_PLOT)
-        self.across = min(across, room) if chart.values else across
+        digits = _widest(one.text for one in chart.lettering)
+        on_paper = max(_FITS_PAPER - self.left - right, digits * len(chart.x.ticks))
+        self.across = min(across, room if chart.values else on_paper)
+        if not chart.values and not chart.lettering:
+            self.down = min(self.down, self.across)
         self.width = self.left + self.across + right
         self.top, self.legend = _legend(chart, self.width)
         below = _widest(chart.x.ticks.values()) + _GAP if chart.x.rotated else _LINE_HEIGHT
+        below = below if chart.x.ticks else 0
         self.height = self.top + self.down + below + (_LINE_HEIGHT + 6 if chart.x.title else 4)
 
     def markup(self, title: str) -> str:
@@ -80,26 +87,30 @@ class _Svg:
         lines += [f"M{self.left:.1f} {self._y(at):.1f}h{self.across:.1f}" for at in y.ticks if y.grid]
         return f'<path stroke="{RULE}" d="{"".join(lines)}"/>'
 
-    def _uncrowded(self) -> list[tuple[float, str]]:
-        """The horizontal ticks, or every other one where their texts would touch."""
-        ticks = list(self.chart.x.ticks.items())
-        gaps = (self._x(b) - self._x(a) - _width(one + two) / 2 for (a, one), (b, two) in pairwise(ticks))
-        if self.chart.x.rotated or min(gaps, default=0) >= 0:
-            return ticks
-        return ticks[int(0 in dict(ticks[1::2])) :: 2]  # Zero stays.
-
     def _texts(self) -> Iterator[str]:
         x, y, bottom = self.chart.x, self.chart.y, self.top + self.down
-        for at, tick in self._uncrowded():
+        for at, tick in _uncrowded(x.ticks, self._x, (lambda _: _FONT_SIZE) if x.rotated else _width):
             below, anchor = (_GAP, "end") if x.rotated else (_FONT_SIZE, "middle")
             yield _text(self._x(at), bottom + below, tick, anchor, rotated=x.rotated)
-        yield _text(self.left + self.across / 2, self.height - 10, x.title)
-        yield from (_text(self.left - _GAP, self._y(at), tick, "end", INK) for at, tick in y.ticks.items())
+        middle = min(self.left + self.across / 2, self.width - _width(x.title) / 2)
+        yield _text(middle, self.height - 10, x.title)
+        for at, tick in _uncrowded(y.ticks, self._y, lambda _: _FONT_SIZE):
+            yield _text(self.left - _GAP, self._y(at), tick, "end", INK)
         yield _text(8, self.top + self.down / 2, y.title, rotated=True)
         for one in self.chart.lettering:
             yield _text(self._x(one.x), self._y(one.y), one.text, colour=one.colour)
         for row, value in enumerate(self.chart.values):
             yield _text(self.left + self.across + _GAP, self._y(row), value, "start")
+
+
+def _uncrowded(
+    ticks: dict[float, str], place: Callable[[float], float], size: Callable[[str], float]
+) -> list[tuple[float, str]]:
+    """The ticks, or every second or third where their texts would touch. Zero stays."""
+    items = list(ticks.items())
+    needs = ((size(one) + size(two)) / 2 / abs(place(b) - place(a)) for (a, one), (b, two) in pairwise(items))
+    stride = math.ceil(max(needs, default=1)) or 1
+    return items[(list(ticks).index(0) if 0 in ticks else 0) % stride :: stride]
 
 
 def _legend(chart: Chart, width: float) -> tuple[float, str]:

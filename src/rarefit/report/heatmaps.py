@@ -11,12 +11,13 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from rarefit.explain.heatmaps import CAUTION, HeatMaps
 from rarefit.notes import Note
-from rarefit.report.html import Card, Figure, Page, Section
+from rarefit.report.html import Card, Page, Pictures, Section
 from rarefit.report.style import BLUE, ORANGE, short
-from rarefit.text import percent
+from rarefit.text import percent, significant
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,8 +43,11 @@ def plot_heat_map(
 
 def heat_map_files(maps: Sequence[HeatMaps], notes: Sequence[Note]) -> dict[str, str | bytes]:
     """report.html, and a picture of each image's maps in figures/."""
-    pictures = {_path(number, each.name): _picture(each) for number, each in enumerate(maps, start=1)}
-    figures = [_figure(each, *picture) for each, picture in zip(maps, pictures.items(), strict=True)]
+    files: dict[str, str | bytes] = {}
+    grids = []
+    for number, each in enumerate(maps, start=1):
+        files[_path(number, each.name)], panels = _picture(each)
+        grids.append(Pictures(each.name, panels, _caption(each), large=True))
     reading = [
         "Orange patches raise a label’s risk and blue ones lower it. The maps of one image share a scale.",
         "Each patch is compared with the same place in a blurred copy, so the maps show detail, not layout.",
@@ -62,40 +66,40 @@ def heat_map_files(maps: Sequence[HeatMaps], notes: Sequence[Note]) -> dict[str,
         tiles=[],
         cards=[Card("How to read them", reading), Card("What to distrust", distrust, warning=True)],
         picture=None,
-        sections=[Section("Images", figures)],
+        sections=[Section("Images", grids)],
         holds_rows=True,
     )
-    return {"report.html": page.html(), **pictures}
+    return {"report.html": page.html(), **files}
 
 
 def _path(number: int, name: str) -> str:
     return f"figures/{number:03}-{re.sub(r'[^a-z0-9_]+', '-', PurePath(name).stem.lower())[:80]}.png"
 
 
-def _figure(maps: HeatMaps, path: str, png: bytes) -> Figure:
-    width, height = (int.from_bytes(png[start : start + 4]) for start in (16, 20))  # From the PNG's header.
-    link = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    svg = (
-        f'<svg viewBox="0 0 {width} {height}"><image width="{width}" height="{height}" href="{link}"/></svg>'
-    )
-    caption = ""
+def _shown(maps: HeatMaps) -> tuple[np.ndarray, float]:
+    """The labels that the image raises most, and the contribution that gets full colour."""
+    shown = np.argsort(-maps.contributions.sum(axis=(1, 2, 3)), kind="stable")[:_MOST_LABELS]
+    return shown, float(np.abs(maps.contributions[shown]).max())
+
+
+def _caption(maps: HeatMaps) -> str:
+    caption = f"At full colour, a patch moves the logit by {significant(_shown(maps)[1], 2)}. "
     if len(maps.slices) > 1:
-        caption = (
+        caption += (
             f"Of the {len(maps.slices)} slices used, each label shows the one that raises it most. "
             "A file’s slices are counted from 0, in its order."
         )
     elif len(maps.labels) > 1:
-        caption = "The image, then its labels, starting with the one that it raises most."
-    return Figure(
-        path, svg, width, maps.name, caption, f"{maps.name}, alone and under a heat map for each label"
-    )
+        caption += "The labels start with the one that the image raises most."
+    return caption
 
 
-def _picture(maps: HeatMaps) -> bytes:
-    """The bare image beside the maps of the labels that it raises most."""
+def _picture(maps: HeatMaps) -> tuple[bytes, list[tuple[str, str, str]]]:
+    """The bare image beside its maps: as one PNG, and as panels that a page can arrange to fit its screen."""
     from matplotlib.figure import Figure as Canvas
 
-    shown = np.argsort(-maps.contributions.sum(axis=(1, 2, 3)), kind="stable")[:_MOST_LABELS]
+    shown, limit = _shown(maps)
+    titles = [("", "The image alone")]
     n_columns = min(len(shown) + 1, _MOST_COLUMNS)
     n_rows = len(shown) // n_columns + 1
     inches = _PANEL_INCHES * (1.5 if n_columns < 4 else 1)
@@ -104,12 +108,11 @@ def _picture(maps: HeatMaps) -> bytes:
     plot_heat_map(maps.pixels[maps.top[shown[0]]], np.zeros((1, 1)), axes[0])
     for ax, label in zip(axes[1:], shown, strict=True):
         top = maps.top[label]
-        plot_heat_map(
-            maps.pixels[top], maps.contributions[label, top], ax, np.abs(maps.contributions[shown]).max()
-        )
+        plot_heat_map(maps.pixels[top], maps.contributions[label, top], ax, limit)
         where = f", slice {str(maps.slices[top])[-16:]}" if len(maps.slices) > 1 else ""
         risk = "" if np.isnan(maps.risk[label]) else f": {percent(maps.risk[label])}"
         ax.set_title(short(maps.labels[label]) + risk + where, parse_math=False, size=11)
+        titles.append(((risk.replace(":", "Risk") + where).removeprefix(", "), maps.labels[label]))
     canvas.colorbar(
         axes[-1].images[-1], ax=axes, label="A patch’s part of the logit", aspect=15 * n_rows, pad=0.01
     )
@@ -117,7 +120,15 @@ def _picture(maps: HeatMaps) -> bytes:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         canvas.savefig(buffer := io.BytesIO(), format="png", dpi=_DPI)
-    return buffer.getvalue()
+    whole = Image.open(buffer).convert("RGB")
+    return buffer.getvalue(), [(_panel(whole, ax), *title) for ax, title in zip(axes, titles, strict=True)]
+
+
+def _panel(whole: Image.Image, ax: Axes) -> str:
+    left, bottom, right, top = ax.get_window_extent().extents
+    panel = whole.crop((left + 1, whole.height - top + 1, right - 1, whole.height - bottom - 1))
+    panel.save(buffer := io.BytesIO(), "JPEG", quality=92, subsampling=0)
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _colours() -> Colormap:

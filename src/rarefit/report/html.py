@@ -58,10 +58,12 @@ class Figure:
 
 @dataclass(frozen=True)
 class Pictures:
-    """Small square pictures in rows, each as (its JPEG in base 64, its name, a remark)."""
+    """Square pictures in rows, each as (its JPEG in base 64, its name, a remark)."""
 
     title: str
     pictures: Sequence[tuple[str, str, str]]
+    caption: str = ""
+    large: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,13 +98,14 @@ class SideBySide:
 
 @dataclass(frozen=True)
 class Drawer:
-    """Elements under a heading that opens and closes."""
+    """Elements under a heading that opens and closes. Paper has it open, unless it is not to be `printed`."""
 
     title: str
     blocks: Sequence[Element]
     detail: str = ""
     anchor: str = ""
     open: bool = False
+    printed: bool = True
 
 
 Element = Table | Paragraph | Figure | Pictures | Crowd | Slider | SideBySide | Drawer

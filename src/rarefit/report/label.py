@@ -70,7 +70,7 @@ class LabelView:
             figures += (
                 [self._calibration()] if self._is_class else [self._calibration(), self._decision(grid)]
             )
-        yield SideBySide(figures, narrow=len(figures) == 3)
+        yield SideBySide(figures, narrow=True)
         if not self._is_class and per_thousand(self._counts):
             yield flag_columns(self.facts, self._counts, self.results.split)
         yield self._slider(grid)

@@ -16,7 +16,7 @@ from rarefit.text import counted, interval, listed, percent, ratio_style
 _MOST_RANKED, _MOST_RANKED_EACH = 20, 10
 _MOST_REASONS = 2  # With more, they go into a drawer.
 _MOST_FORESTS = 15  # With more labels, the odds ratios are tables alone.
-_MOST_SHAPES, _MOST_SHAPES_OF_SEVERAL, _MOST_OPEN_SHAPES = 60, 36, 6  # Of the curves, and again of the pairs.
+_MOST_SHAPES, _MOST_SHAPES_OF_SEVERAL, _MOST_OPEN_SHAPES = 60, 36, 8  # Of the curves, and again of the pairs.
 _HOW_TO_READ_CURVES = (
     "Each curve shows the risk along one column, with all other columns at their average. The grey histogram "
     "shows where the rows, and so the evidence, lie."
@@ -26,7 +26,8 @@ _HOW_TO_READ_PAIRS = (
     "column at a fixed value of the other, with the remaining columns at their average. Some combinations "
     "of values may be rare."
 )
-_LONGEST_EQUATION, _LONGEST_OPEN_EQUATION = 20_000, 2_000  # Characters.
+_LONGEST_EQUATION = 20_000  # Characters.
+_MOST_PRINTED_LINES, _LINE_LENGTH = 45, 90  # An equation is printed if it fits on a page.
 
 
 def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Element]:
@@ -95,7 +96,9 @@ def _absent(explanation: Explanation) -> Iterator[Element]:
             f"These rows give no finite estimate for {terms}, so no odds ratio is shown. See Checks."
         )
     if len(reasons) > _MOST_REASONS:
-        yield Drawer("Some terms have no odds ratio", [Paragraph(reason) for reason in reasons], "and why")
+        absent = effects["step_ratio"].isna() & ~effects["kind"].isin(["intercept", "spline", "surface"])
+        terms = listed(effects["term"][absent].unique(), most=8)
+        yield Drawer("Why some terms have no odds ratio", [Paragraph(reason) for reason in reasons], terms)
     else:
         yield from (Paragraph(reason, "aside") for reason in reasons)
 
@@ -143,7 +146,8 @@ def _importance_table(importance: pd.DataFrame) -> Table:
     rows: list[TableRow] = [
         [row.column, Cell(percent(row.share), bar=row.share / largest)] for row in shown.itertuples()
     ]
-    title = f"Columns by importance{first_of(len(shown), len(importance), 'largest')}"
+    title = f"Columns by importance, for {shown['label'].iloc[0]}"
+    title += first_of(len(shown), len(importance), "largest")
     return Table(title, ["Column", "Share"], rows, compact=True)
 
 
@@ -195,10 +199,11 @@ def _equation(equation: str) -> Element:
         return Paragraph(
             "It is too long to print here. equation.txt, beside this page, has it.", title="Equation"
         )
-    detail = "enough to compute a risk by hand; also in equation.txt"
-    return Drawer(
-        "Equation", [Paragraph(equation, "code")], detail, open=len(equation) <= _LONGEST_OPEN_EQUATION
+    fits = sum(1 + len(line) // _LINE_LENGTH for line in equation.splitlines()) <= _MOST_PRINTED_LINES
+    detail = "enough to compute a risk by hand; " + (
+        "also in equation.txt" if fits else "to print it, use equation.txt"
     )
+    return Drawer("Equation", [Paragraph(equation, "code")], detail, open=fits, printed=fits)
 
 
 _MOST_ALONE, _MOST_AMONG_OTHERS = 30, 12
@@ -232,7 +237,7 @@ def odds_table(effects: pd.DataFrame, most: int) -> Table:
         ]
         for row in _strongest(effects, most).itertuples()
     ]
-    title = f"Odds ratios{first_of(len(rows), len(effects), 'strongest')}"
+    title = f"Odds ratios for {effects['label'].iloc[0]}{first_of(len(rows), len(effects), 'strongest')}"
     return Table(title, ["Term", "Odds ratio"], rows, compact=True)
 
 

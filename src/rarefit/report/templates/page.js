@@ -52,14 +52,36 @@ function connectSlider(slider) {
   update();
 }
 
-// In a notebook's frame, following a link itself would load the notebook in place of the report.
+// In a notebook's frame, following the link itself would load the notebook in place of the report.
 function follow(event) {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const target = document.querySelector(event.currentTarget.getAttribute("href"));
-  if (target.matches("details")) target.open = true;
-  target.scrollIntoView();
+  location.hash = event.currentTarget.getAttribute("href");
+  arrive().scrollIntoView();
 }
 
+// Opens what the address names, and takes the keyboard there. Back and Forward restore the scrolling themselves.
+function arrive() {
+  const target = document.getElementById(location.hash.slice(1)) || document.querySelector("main");
+  if (target.matches("details")) target.open = true;
+  target.tabIndex = -1;
+  target.focus({ preventScroll: true });
+  return target;
+}
+
+const overflows = new ResizeObserver((changes) => {
+  for (const { target } of changes) target.previousElementSibling.hidden = target.scrollWidth <= target.clientWidth + 1;
+});
+document.querySelectorAll(".scroll, .drawing").forEach((box) => overflows.observe(box));
+
+// The menu takes more lines on a narrow screen, and must not cover the heading that it leads to.
+const menu = document.querySelector("nav");
+const clearMenu = () => (document.documentElement.style.scrollPaddingTop = `${menu.offsetHeight + 16}px`);
+addEventListener("resize", clearMenu);
+clearMenu();
+
+addEventListener("hashchange", arrive);
+if (location.hash) arrive();
 document.querySelectorAll(".picture .crowd").forEach(drawCrowd);
 document.querySelectorAll(".slider").forEach(connectSlider);
 document.querySelectorAll("a").forEach((link) => link.addEventListener("click", follow));
