@@ -177,3 +177,28 @@ def test_gathered_labels_keep_their_words_and_their_unknowns():
     frame = pd.DataFrame({"file": np.repeat(["a.png", "b.png", "c.png", "d.png"], 2), "y": labels})
     study = study_of(frame, uncertain="positive", blank="negative")
     np.testing.assert_array_equal(study.cases.targets[:, 0], [1, 0, 1, np.nan])
+
+
+@pytest.mark.parametrize("written", [np.round, np.log])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quantity_that_a_household_shares_stays_a_feature_and_ties_its_rows(written, seed):
+    frame = visits(seed)
+    wealth = frame.groupby("who")["f0"].transform("mean")
+    frame["income"] = written(20_000 + 9_000 * np.exp(wealth))
+    study = study_of(frame.drop(columns="who"), [frame.head(30).drop(columns="who")])
+    assert (study.grouping, study.features["income"], study.used.all()) == (None, "number", True)
+    assert pd.Series(study.training.groups).groupby(frame["who"]).nunique().max() == 1
+
+
+def test_numbers_that_thin_out_but_measure_nothing_are_ids():
+    frame = visits()
+    frame["who"] = (100_000 + 40_000 * np.random.default_rng(0).lognormal(size=110)).round()[frame["who"]]
+    assert study_of(frame).group_column == "who"
+
+
+def test_a_diagnosis_is_no_patient_however_much_it_tells():
+    rng, shares = np.random.default_rng(0), 1 / (2 + np.arange(150))
+    code = rng.choice(150, 1500, p=shares / shares.sum())
+    frame = pd.DataFrame(rng.normal(size=(150, 4))[code] + rng.normal(0, 0.5, (1500, 4))).add_prefix("f")
+    study = study_of(frame.assign(diagnosis=[f"K{k}" for k in code], y=rng.integers(0, 2, 1500)))
+    assert (study.grouping, study.features["diagnosis"]) == (None, "category")

@@ -31,6 +31,7 @@ class Grouping:
     pattern: re.Pattern[str] | None = None
     centre: str | None = None
     from_data: bool = False
+    measured: bool = False  # It names nobody, though its rows belong together, as a household's income does.
 
     def read(self, sheet: Sheet) -> Levels:
         column = sheet[self.column]  # Whatever --missing-code says, patient 999 is a patient.
@@ -71,8 +72,9 @@ def find_grouping(
             return Grouping(column.name, PATIENT_IN_PATH)
     free = [column for column in free if column.name not in no_ids]
     named = [] if patients else list(filter(_repeats_under_an_id_name, free))
-    best = _find_id(sheet, free, labels, named)
-    return Grouping(best.name, centre=_centre(sheet, best), from_data=best not in named) if best else None
+    if (best := _find_id(sheet, free, labels, named)) is None:
+        return None
+    return Grouping(best.name, None, _centre(sheet, best), best not in named, _is_measured(sheet, best))
 
 
 def _by_pattern(sheet: Sheet, text: str, options: Options) -> Grouping:
@@ -103,13 +105,17 @@ def _find_id(sheet: Sheet, free: list[Column], labels: Sequence[str], named: lis
             continue
         (distinct, counts), coded = _groups(column), _looks_coded(column)
         small = counts.mean() < 10
-        one_outcome = small and min(_resemblance(sheet, labels[:10], rows)[0].values(), default=0) > 0.8
+        same_labels = min(_resemblance(sheet, labels[:10], rows)[0].values(), default=0) > 0.8
+        one_outcome = small and same_labels
         if not coded and (counts.mean() < 1.3 or ((distinct % 1).any() and not one_outcome)):
             continue
         others = {*labels[:10], *traits, *sheet.names[:: len(sheet) // 40 + 1]} - {column.name}
         alike, gradual = _resemblance(sheet, sorted(others), rows)
         n_alike = sum(score > 0.3 for score in alike.values())
         one_person = len(traits) == 2 and all(alike.get(name, 0) > 0.8 for name in traits)
+        uneven = np.sort(counts)[-3] > max(10 * np.median(counts), counts.sum() / 50)  # As diagnoses are.
+        if uneven and not (same_labels or one_person):
+            continue
         if coded:
             in_runs = small and n_alike > 0 and (rows[1] - rows[0] < counts.max()).all()
             is_id = n_alike >= max(2, len(alike) / 3) or one_outcome or one_person or in_runs
@@ -130,6 +136,18 @@ def _looks_coded(column: Column) -> bool:
     values = _groups(column)[0]
     counted = values[0] % 100 <= 1 and values[-1] - values[0] < 1.2 * len(values)
     return is_named_id(column) or ((counted or values[-1] < 10 * values[0] >= 1e5) and not (values % 1).any())
+
+
+def _is_measured(sheet: Sheet, column: Column) -> bool:
+    """Ids are dealt out evenly, or in blocks. A quantity thins out in a tail, and rises with another."""
+    gaps = np.diff(_groups(column)[0])
+    tail = max(10, len(gaps) // 10)
+    if is_named_id(column) or max(np.median(gaps[:tail]), np.median(gaps[-tail:])) <= 2.5 * np.median(gaps):
+        return False
+    rows = np.unique(_values(column), return_index=True)[1][:: len(gaps) // 2000 + 1]
+    others = (other for other in list(sheet.values())[:100] if other.is_numeric and other is not column)
+    ranks = pd.DataFrame([_values(one)[rows] for one in (column, *others)]).T.corr("spearman", len(rows) // 2)
+    return ranks[0][1:].abs().max() > max(0.25, 3.5 / len(rows) ** 0.5)
 
 
 def _values(column: Column) -> np.ndarray:

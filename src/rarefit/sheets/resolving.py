@@ -56,6 +56,7 @@ def read_study(
     if options.per:
         sheets, grouping = _pooled(sheets, grouping, labels, no_ids, options.but(id=id_column))
         id_column = first[options.per].name
+    shared, grouping = (grouping.column, None) if grouping and grouping.measured else (None, grouping)
 
     notes = [note for sheet in sheets for note in sheet.notes]
     sheet, test_sheet = _split(sheets, options, notes)
@@ -67,6 +68,7 @@ def read_study(
         message = f"Left out {counted(n_unlabelled, 'row')} of {sheet.source} without a known label."
         notes.append(Note("note", "unlabelled", sheet.source, message))
     study = Study(scheme, cases, cases.labelled, test, {}, id_column, grouping, tuple(notes), image_column)
+    study = _tied_by(shared, study) if shared else study
     return _with_features(study, sheets[0], options, {*claimed, *labels}, default_features)
 
 
@@ -81,6 +83,15 @@ def _pooled(
             require_one(grouping.read(sheet), grouping.column, sheet[str(options.per)])
     lost = grouping is None or grouping.column not in pooled[0]
     return pooled, find_grouping(pooled, options, labels, no_ids) if lost else grouping
+
+
+def _tied_by(name: str, study: Study) -> Study:
+    message = (
+        f"Rows with the same {name!r} resemble each other, as those of one patient or household do, so they "
+        "share a fold. It was read as a measurement; if it names patients, give it to --group."
+    )
+    study = study.tie(study.training.sheet[name].categories.codes)
+    return study.noting([Note("note", "related_rows", name, message)])
 
 
 def _claimed_columns(sheet: Sheet, options: Options, reserved: Sequence[str]) -> set[str]:
