@@ -10,7 +10,7 @@ from rarefit.rows import Rows
 from rarefit.solver.newton import fit_line
 
 
-@given(st.integers(0, 10_000), st.sampled_from([0.01, 1, 30]), st.sampled_from([None, 0.5]))
+@given(st.integers(0, 10_000), st.sampled_from([0.01, 1, 30]), st.sampled_from([3, 0.5]))
 def test_no_optimiser_finds_a_better_line(seed, scale, slope_sd):
     rng = np.random.default_rng(seed)
     truth = rng.normal(-2, 1.5, 200)
@@ -19,40 +19,38 @@ def test_no_optimiser_finds_a_better_line(seed, scale, slope_sd):
 
     def objective(line):
         z = line[0] + line[1] * logit
-        return weights @ (np.logaddexp(0, z) - y * z) + (
-            ((line[1] - 1) / slope_sd) ** 2 / 2 if slope_sd else 0
-        )
+        return weights @ (np.logaddexp(0, z) - y * z) + ((line[1] - 1) / slope_sd) ** 2 / 2
 
-    line = fit_line(y, logit, weights, slope_sd or np.inf)
-    best = minimize(objective, [0, 0], bounds=[(None, None), (0 if slope_sd else None, None)])
+    line = fit_line(y, logit, weights, slope_sd)
+    best = minimize(objective, [0, 0], bounds=[(None, None), (0, None)])
     assert objective(line) <= best.fun + 1e-8
-    assert slope_sd is None or line[1] >= 0
+    assert line[1] >= 0
 
 
-@pytest.mark.parametrize("slope_sd", [None, 0.5])
+@pytest.mark.parametrize("slope_sd", [3, 0.5])
 @pytest.mark.parametrize("scale", [1, 1000])
 def test_separated_labels_give_a_finite_line(slope_sd, scale):
     logit = np.linspace(-3, 3, 50) * scale
-    intercept, slope = fit_line(logit > 2 * scale, logit, slope_sd=slope_sd or np.inf)
+    intercept, slope = fit_line(logit > 2 * scale, logit, None, slope_sd)
     assert np.isfinite([intercept, slope]).all()
     assert expit(intercept + slope * logit).sum() == pytest.approx((logit > 2 * scale).sum(), abs=1e-3)
 
 
 def test_constant_logits_move_to_the_prevalence():
-    intercept, slope = fit_line(np.arange(10) < 2, np.full(10, 3.0))
+    intercept, slope = fit_line(np.arange(10) < 2, np.full(10, 3.0), None, 0.5)
     assert (expit(intercept + 3), slope) == pytest.approx((0.2, 1))
 
 
 def test_labels_of_one_kind_expect_about_half_a_row():
     logit = np.linspace(-1, 1, 100)
-    intercept, slope = fit_line(np.zeros(100), logit, slope_sd=0.5)
+    intercept, slope = fit_line(np.zeros(100), logit, None, 0.5)
     assert expit(intercept + slope * logit).sum() == pytest.approx(0.5, rel=0.01)
 
 
 @pytest.mark.parametrize("logit", [np.repeat([-36.0, 36.0], [90, 10]), np.linspace(-500, 900, 100)])
 def test_the_intercept_matches_the_count_however_extreme_the_logits(logit):
     y = (np.arange(100) % 4 == 0).astype(float)
-    assert expit(fit_line(y, logit, slope_sd=0)[0] + logit).sum() == pytest.approx(25)
+    assert expit(fit_line(y, logit, None, 0)[0] + logit).sum() == pytest.approx(25)
 
 
 @pytest.mark.parametrize("outlier", [0, 1e6])

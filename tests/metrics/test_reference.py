@@ -53,7 +53,8 @@ def test_calibration_line_and_its_model_errors(sheet, name, expected):
         logit(sheet[f"{name}_pred"].to_numpy()),
         expected["calibration"],
     )
-    assert tuple(map(float, fit_line(y, logits))) == close((line["intercept_of_slope_model"], line["slope"]))
+    unheld = fit_line(y, logits, None, slope_sd=1e6)
+    assert tuple(map(float, unheld)) == close((line["intercept_of_slope_model"], line["slope"]))
     # With draws that never vary, the model's own error is all that is left.
     cohort = Cohort.of(len(y))
     fitted = CalibrationLine(y, logits, replace(cohort, multiplicity=np.ones_like(cohort.multiplicity)))

@@ -45,14 +45,12 @@ def minimise(evaluate: Callable[[NDArray], Local], theta: NDArray, tolerance: fl
     return theta
 
 
-def fit_line(
-    y: NDArray, logit: NDArray, weights: NDArray | None = None, slope_sd: float = np.inf
-) -> tuple[NDArray, NDArray]:
+def fit_line(y: NDArray, logit: NDArray, weights: NDArray | None, slope_sd: float) -> tuple[NDArray, NDArray]:
     """The intercept and slope of highest likelihood for P(y) = sigmoid(intercept + slope * logit).
 
-    Rows run along the last axis, and NaN in `y` is unknown. A finite `slope_sd` gives the slope a
-    N(1, slope_sd²) prior and keeps it from being negative; 0 holds it at 1. So do constant logits, and
-    labels of one kind, whose risks are moved to half a row's worth of the other kind.
+    Rows run along the last axis, and NaN in `y` is unknown. The slope has a N(1, slope_sd²) prior,
+    and is never negative. A `slope_sd` of 0 holds it at 1. So do constant logits, and labels of one kind,
+    whose risks are moved to half a row's worth of the other kind.
     """
     known = ~np.isnan(y)
     weights = known * (1.0 if weights is None else weights)
@@ -82,5 +80,4 @@ def fit_line(
         return Local(loss + total, gradient - observed, hessian)
 
     level, slope = np.moveaxis(minimise(evaluate, np.stack([base, 1.0 - free], axis=-1)), -1, 0)
-    reversed_ = (slope < 0) & np.isfinite(slope_sd)
-    return np.where(reversed_, base, level - slope * centre), np.where(reversed_, 0.0, slope)
+    return np.where(slope < 0, base, level - slope * centre), np.maximum(slope, 0)
