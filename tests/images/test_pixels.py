@@ -307,3 +307,12 @@ def test_resizing_keeps_the_edges(tmp_path, backbone):
 def test_the_early_check_names_the_cause(data, cause):
     with pytest.raises(BadImage, match=cause):
         check_image(data)
+
+
+def test_running_out_of_memory_is_no_fault_of_the_image(monkeypatch):
+    def exhausted(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(Image, "open", exhausted)
+    with pytest.raises(MemoryError):
+        read_picture(b"\x89PNG", None)

@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pyreadstat
 import pytest
 
@@ -297,3 +298,16 @@ def test_value_labels_and_declared_missing_values(tmp_path, suffix):
 def test_a_sas_transport_file(tmp_path):
     pyreadstat.write_xport(pd.DataFrame({"AGE": [50.0, np.nan], "ARM": ["a", "b"]}), tmp_path / "t.xpt")
     np.testing.assert_array_equal(read_sheet(tmp_path / "t.xpt")["AGE"].numbers.values, [50, np.nan])
+
+
+@pytest.mark.parametrize(
+    "name, reader", [("rows.csv", "pyarrow.csv.read_csv"), ("rows.parquet", "pyarrow.parquet.ParquetFile")]
+)
+def test_running_out_of_memory_is_no_fault_of_the_file(tmp_path, monkeypatch, name, reader):
+    def exhausted(*_, **__):
+        raise pa.ArrowMemoryError("malloc of size 64 failed")
+
+    (tmp_path / name).write_text("a,b\n1,2\n")
+    monkeypatch.setattr(reader, exhausted)
+    with pytest.raises(MemoryError):
+        read_sheet(tmp_path / name)

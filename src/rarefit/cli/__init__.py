@@ -31,8 +31,6 @@ def main() -> None:
     try:
         app(prog_name="rarefit")
     except (RarefitError, MemoryError) as error:
-        # A decoder that runs out of memory looks like one that met a damaged file.
-        exhausted = isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError)
-        message = _OUT_OF_MEMORY if exhausted else str(error)
+        message = _OUT_OF_MEMORY if isinstance(error, MemoryError) else str(error)
         print("Error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
         sys.exit(BAD_INPUT)

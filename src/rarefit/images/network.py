@@ -41,6 +41,8 @@ class Network:
                         self._check_preprocessing(folder, recipe.size)
                         self._check_grid(recipe.size)
             self.vector(Image.new("L", (recipe.size, recipe.size)))
+        except MemoryError:
+            raise
         except Exception as error:  # transformers, safetensors and torch have no common class of error.
             raise RarefitError(
                 f"{recipe.backbone} cannot serve as a backbone: {first_line(error)}. Give a --backbone that "

@@ -159,7 +159,7 @@ def _read_nifti(data: bytes, window: Window | None) -> Picture:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except BadImage:
+    except (BadImage, MemoryError):
         raise
     except UnidentifiedImageError as error:
         raise BadImage("is not a PNG, JPEG, TIFF, DICOM or NIfTI image, or its header is damaged") from error

@@ -113,7 +113,7 @@ def read_recipe(options: Options) -> Recipe:
         layers = _choose_layers(options.layers, config.get("vision_config", config), backbone)
         precision = _precision(folder, config, layers, options.device)
         return Recipe(**place, **settings, precision=precision, layers=layers, window=options.window)
-    except RarefitError:
+    except (RarefitError, MemoryError):
         raise
     except Exception as error:  # The files can be wrong in any way.
         raise _unusable(backbone, error) from error

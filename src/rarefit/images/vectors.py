@@ -170,6 +170,8 @@ class EmbeddingsFile:
                 yield file
         except FileNotFoundError as error:
             raise RarefitError(f"{self.path} does not exist. Check the path of --embeddings.") from error
+        except MemoryError:
+            raise
         except (OSError, pa.ArrowException) as error:
             raise RarefitError(f"{self.path} cannot be read ({error}). {_LAYOUT}") from error
 

@@ -85,6 +85,8 @@ def _read_file(path: Path, options: Options, wanted: Sequence[str]) -> Sheet:
                 "text. Save it as CSV, Excel, Parquet, Stata, SPSS or SAS, with that format's suffix."
             )
         return read_delimited(data, path.name, options)
+    except MemoryError:  # Arrow's is an ArrowException too, and no fault of the file.
+        raise
     except _DAMAGED as error:
         raise RarefitError(f"{path} cannot be read: {error}. Save or copy it again.") from error
 
