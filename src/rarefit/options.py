@@ -122,6 +122,10 @@ def _separator(value: Any) -> str:
     return mark
 
 
+def _pair(value: Any) -> str:
+    return ":".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
 def _as_given(value: Any) -> Any:
     return value
 
@@ -251,7 +255,7 @@ class Options:
         "keeps them only if they predict better.", "train", ())
     pairs: Texts = _option(
         MODEL, "NAME|A:B", "Interactions: off, two columns such as age:sex, or auto, which keeps them only "
-        "if they predict better. Default: auto, but off under --penalty none or firth.", "train", ())
+        "if they predict better. Default: auto, but off under --penalty none or firth.", "train", (), _pair)
     missing: str = _option(
         MODEL, "NAME", "How to treat missing features. indicator (default): fill in the median, and add a "
         "term that marks the gap. median: fill it in only. complete: train on complete rows only.",

@@ -340,3 +340,38 @@ def test_rows_that_are_merely_equal_stay(tmp_path):
     run = rarefit.evaluate(sheet, model=folder)
     assert (run.predictions["split"] == "test").all() and "too good" in said(run, "shared_rows")
     assert not said(rarefit.evaluate(cohort(1, 400), model=folder), "shared_rows")
+
+
+@pytest.mark.parametrize("score, code", [("new", -99), ("age", 999)])
+def test_a_code_for_a_missing_score_is_no_score(score, code):
+    sheet = cohort(0, 400)
+    coded, blank = (
+        rarefit.evaluate(sheet.assign(s=sheet[score].mask(sheet.index < 30, gap)), "died", scores="s")
+        for gap in (code, np.nan)
+    )
+    pd.testing.assert_frame_equal(coded.metrics, blank.metrics)
+    assert str(code) in said(coded, "missing_codes")
+
+
+@pytest.mark.parametrize("threshold, score", [(0.3, "new"), (65, "age")])
+def test_a_threshold_applies_only_to_the_scores_on_its_scale(threshold, score):
+    sheet = cohort(0, 400)
+    run = rarefit.evaluate(sheet, "died", scores=["new", "age"], threshold=threshold)
+    found = run.comparison.query("metric == 'sensitivity'").set_index("variant")["value"]
+    assert found[score] == pytest.approx((sheet[score][sheet["died"] == 1] >= threshold).mean())
+    assert score == "age" or np.isnan(found.get("age", np.nan))
+
+
+@pytest.mark.parametrize(
+    "changes, check",
+    [
+        ({}, None),
+        ({"sex": "female"}, None),
+        ({"sex": "M"}, "new_level"),
+        ({"marker": [1, 2] * 25}, "other_units"),
+        ({"age": lambda rows: 12 * rows["age"]}, "other_units"),
+    ],
+)
+def test_an_imported_equation_notices_another_coding_or_unit(published, changes, check):
+    _, notes = rarefit.predict(published, cohort(0, 50).assign(**changes))
+    assert [note.check for note in notes] == ([check] if check else [])

@@ -228,7 +228,7 @@ def test_the_model_names_files_but_not_their_folders(clinic, train_clinic, tmp_p
         ({"lables": "died"}, "Did you mean 'labels'"),
         ({"penalty": "rigde"}, "--penalty cannot be 'rigde'.*'ridge'"),
         ({"folds": 2}, "from 3 to"),
-        ({"folds": "marker"}, "'marker' is empty"),
+        ({"folds": "marker", "features": "age"}, "'marker' is empty"),
         ({"threshold": "1.5"}, "--threshold"),
         ({"prevalence": 5}, "between 0 and 1"),
         ({"prevalence": "dead=0.1"}, "'dead' is not a label"),

@@ -290,3 +290,45 @@ def test_a_second_follow_up_time_is_no_feature_and_a_renamed_one_is_not_overlook
     assert model.columns == ["x"]
     with pytest.raises(RarefitError, match="--time survival_days"):
         rarefit.evaluate(sheet.drop(columns="years"), model=model)
+
+
+def test_a_code_for_a_missing_time_is_no_long_follow_up():
+    sheet = cohort().drop(columns="risk")
+    coded, blank = (
+        sheet.assign(years=sheet["years"].mask(sheet.index % 9 == 0, gap)) for gap in (9999, np.nan)
+    )
+    run = rarefit.train(coded, "died", test=coded.head(300), splines="off", repeats=1, **FOLLOWED)
+    assert "missing_codes" in set(run.checks["check"])
+    expected = rarefit.train(blank, "died", test=blank.head(300), splines="off", repeats=1, **FOLLOWED)
+    pd.testing.assert_frame_equal(run.metrics, expected.metrics)
+
+
+def test_times_that_are_blank_mostly_without_the_event_are_not_left_out_in_silence():
+    def checks(blank):
+        gaps = sheet.assign(years=sheet["years"].mask(blank))
+        return set(rarefit.evaluate(gaps, "died", scores="risk", **FOLLOWED).checks["check"])
+
+    sheet = cohort()
+    assert "blank_times" not in checks(sheet.index % 4 == 0)
+    assert "blank_times" in checks((sheet.index % 4 == 0) & (sheet["died"] == 0))
+    with pytest.raises(RarefitError, match=r"blank for 0.* of those with the event"):
+        checks(sheet["died"] == 0)
+
+
+def test_a_column_that_marks_the_censored_is_not_taken_for_the_event():
+    sheet = cohort().assign(CNSR=lambda rows: 1 - rows["died"], cens=lambda rows: rows["died"])
+    with pytest.raises(RarefitError, match="--positive"):
+        rarefit.evaluate(sheet, "CNSR", scores="risk", **FOLLOWED)
+    told = rarefit.evaluate(sheet, "CNSR", scores="risk", positive=0, **FOLLOWED)
+    doubted = rarefit.evaluate(sheet, "cens", scores="risk", **FOLLOWED)
+    pd.testing.assert_series_equal(metrics(told), metrics(doubted))
+    assert "follow_up" in set(doubted.checks.query("severity == 'warning'")["check"])
+
+
+def test_any_of_the_compared_models_gives_the_horizon():
+    table = pd.DataFrame({"term": ["(intercept)", "x"], "coefficient": [-1, 1]})
+    published = rarefit.import_equation(table, "died").model
+    own = rarefit.train(cohort(), "died", features="x", splines="off", repeats=1, **FOLLOWED).model
+    run = rarefit.evaluate(cohort(seed=1), model=[published, own])
+    alone = rarefit.evaluate(cohort(seed=1), model=published, **FOLLOWED)
+    pd.testing.assert_series_equal(metrics(run), metrics(alone))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -133,6 +134,8 @@ def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tu
     """Labels, patients and follow-up are read as the first model's were in training, if there is one."""
     if (options.images or options.embeddings) and not any(model.embedding for model in models):
         raise RarefitError("No model given here uses images. Leave out --images and --embeddings.")
+    for name in () if models else ("backbone", "skip_bad_images"):
+        options.refuse(name, "applies to a --model that reads images")
     if not (models or options.labels):
         raise RarefitError("Say which columns hold the true labels, with --labels.")
     model, notes = models[0] if models else None, list[Note]()
@@ -140,7 +143,8 @@ def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tu
     if model:
         options.refuse("class_order", "cannot change the classes of a saved model")
         options = with_models_cases(next((one for one in models if one.embedding), model), sheet, options)
-        options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), model, sheet)
+        timed = next((one for one in models if one.horizon), model)
+        options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), timed, sheet)
         options = options if model.labels or options.labels else options.but(labels=tuple(model.names))
     scores = {one.replace(_PLACEHOLDER, name) for one in {*options.scores} - {_PLACEHOLDER} for name in sheet}
     read = [name for name in (*scores, *(name for one in models for name in one.columns)) if name in sheet]
@@ -151,7 +155,7 @@ def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tu
         study = read_study(sheet, options.but(group=model.group_column), (), reserved, False, scheme)
     study = check_overlap(study, trains=False)
     ignored = [name for one in models for name in one.options.get("ignore", ()) if name in sheet]
-    stops = not (model and model.labels) or model.horizon is not None
+    stops = not (model and model.labels) or any(one.horizon for one in models)
     study = check_follow_up(study, options, stops, [*reserved, *ignored])
     if not model and study.scheme.task == "multiclass":
         study = replace(study, scheme=_with_absent_classes(study.scheme, sheet, options.scores[0]))
@@ -178,25 +182,35 @@ def _rivals(
     for k, pattern in enumerate(options.scores):
         rivals.append(_from_columns(study, pattern, scales[k % len(scales)], population))
     unscored, names = np.any([np.isnan(one.risk) for one in rivals], axis=0), [one.name for one in rivals]
-    rows = rows_of(evaluated(study), options).uncensored()
+    rows, served = rows_of(evaluated(study), options).uncensored(), _served_by_threshold(rivals, options)
     for k, one in enumerate(rivals):
         name = f"{one.name} ({k + 1})" if one.name in names[:k] else one.name
         rivals[k] = one = replace(one, name=name, risk=np.where(unscored, np.nan, one.risk))
         if one.classes is not None:
             options.refuse("threshold", "applies to one finding. Choose a class with --positive")
-        elif one.thresholds is None or "threshold" in options.given:
-            rivals[k] = one.flagged_by(options.threshold, rows, population)
+        elif one.thresholds is None or ("threshold" in options.given and served[k]):
+            rivals[k] = one.flagged_by(options.threshold if served[k] else "prevalence", rows, population)
     return rivals
 
 
+def _served_by_threshold(rivals: Sequence[Scored], options: Options) -> list[bool]:
+    """Among both risks and points, a number from 0 to 1 is for the risks, and any other for the points."""
+    risks = [bool(are_probabilities(one.risk).all()) for one in rivals]
+    rule = ThresholdRule.parse(options.threshold, any_scale=not all(risks))
+    if rule.name != "fixed" or len(set(risks)) == 1:
+        return [True for _ in rivals]
+    return [of_risks == (0 < rule.value < 1) for of_risks in risks]
+
+
 def _from_columns(study: Study, pattern: str, scale: str, population: np.ndarray) -> Scored:
-    columns = _score_columns(evaluated(study).sheet, pattern, study.scheme)
+    found = _score_columns(evaluated(study).sheet, pattern, study.scheme)
+    columns, coded = zip(*(one.taking_as_missing(one.find_missing_codes()) for one in found), strict=True)
     scores = np.column_stack([_read_scores(column, scale) for column in columns])
     if of_classes := study.scheme.task == "multiclass":
         scores[np.isnan(scores).any(axis=1)] = np.nan
     if scale == "logit":
         scores = np.exp(log_softmax(scores)) if of_classes else sigmoid(scores)
-    notes = [note for column in columns for note in _score_notes(column)]
+    notes = [*chain(*coded), *(note for column in columns for note in _score_notes(column))]
     name = pattern if columns[1:] else columns[0].name
     return Scored(name, scores, population, notes, classes=scores.argmax(axis=1) if of_classes else None)
 
@@ -204,8 +218,9 @@ def _from_columns(study: Study, pattern: str, scale: str, population: np.ndarray
 def score_model(model: Model, study: Study, options: Options, progress: Progress) -> Scored:
     """Rows that trained the model get no risk."""
     cases, outcome, kept = evaluated(study), model.outcome, positions_in(model, study, options)
-    own = options if model.embedding else options.but(images=None, embeddings=None)
-    inputs = read_inputs(model, cases.sheet, own, progress)
+    for_another = (options.images or options.embeddings) and not model.embedding
+    own = options.but(images=None, embeddings=None, backbone=None, skip_bad_images=False)
+    inputs = read_inputs(model, cases.sheet, own if for_another else options, progress)
     predictions = model.score(inputs.features).spread(inputs.usable)
     keyed, images = with_images(study, inputs, options)
     trained, notes = find_training_rows(model, keyed, evaluated(keyed), predictions.risk)

@@ -182,12 +182,23 @@ def read_inputs(model: Model, sheet: Sheet, options: Options, progress: Progress
     if source is None:
         id_column = sheet.name_of(id, "--id") if id else find_id_column(sheet, taken=model.columns)
         features = Features.read(model.blocks, sheet)
-        return Inputs(features, np.ones(sheet.n_rows, bool), id_column, list(features.notes))
+        notes = [*features.notes, *(_extremes(model, features, sheet.source) if model.imported_from else ())]
+        return Inputs(features, np.ones(sheet.n_rows, bool), id_column, notes)
     id_column = key_column(sheet, source, id)
     joined = source.join(sheet.frame([id_column])[id_column], sheet.source, progress)
     features = Features.read(model.blocks, sheet.take(usable := joined.counts > 0), joined.take(usable))
     id_column = sheet.name_of(options.per) if options.per else id_column
     return Inputs(features, usable, id_column, [*features.notes, *joined.notes], joined, model.familiar)
+
+
+def _extremes(model: Model, features: Features, source: str) -> Iterator[Note]:
+    """An imported equation knows no ranges, so only its risks can show a column in another unit."""
+    if not 1e-5 < np.median(model.score(features).risk) < 0.99:
+        message = (
+            f"The imported equation gives most rows of {source} a risk over 99% or under 0.001%. Check that "
+            "each column is in the equation's unit, and whether the equation subtracts a mean from it."
+        )
+        yield Note("warning", "other_units", source, message)
 
 
 def key_column(sheet: Sheet, source: images.Source, id: str | None) -> str:

@@ -12,7 +12,9 @@ from rarefit.notes import Note, RarefitError
 from rarefit.options import Options, flag
 from rarefit.rows import Rows
 from rarefit.sheets import Cases, LabelScheme, Sheet, Study
+from rarefit.sheets.answers import holds_answers
 from rarefit.sheets.cells import Kind
+from rarefit.sheets.roles import is_named
 from rarefit.text import counted, percent
 
 _HEAVIEST = 10  # Patients for whom one who was followed to the horizon can stand, without a warning.
@@ -27,6 +29,8 @@ def design_columns(sheet: Sheet, options: Options) -> list[str]:
         )
     given = {name: column for name in ("time", "sample_weight") if (column := getattr(options, name))}
     columns = {sheet.name_of(column, flag(name)): flag(name) for name, column in given.items()}
+    if len(columns) < len(given):
+        raise RarefitError("--time and --sample-weight name the same column. Give each its own.")
     for name in columns.keys() & sheet.named([*options.labels, *options.features]):
         raise RarefitError(
             f"{name!r} is the column of {columns[name]}, so it cannot be a label or a feature."
@@ -100,6 +104,7 @@ def design_notes(cases: Cases, scheme: LabelScheme, options: Options) -> Iterato
         options.refuse("prevalence", "cannot go with --time. For oversampled cases, use --sample-weight")
         if scheme.task != "binary":
             raise RarefitError("--time needs one yes-or-no label, which says whether the event happened.")
+        yield from _censoring_doubts(cases, scheme, options)
     rows, source = rows_of(cases, options), cases.sheet.source
     if rows.weights is not None:
         if n_idle := int(np.sum(cases.labelled & (rows.weights == 0))):
@@ -115,6 +120,33 @@ def design_notes(cases: Cases, scheme: LabelScheme, options: Options) -> Iterato
         yield Note("note", "sample_weight", options.sample_weight, message)
     if options.time:
         yield from _follow_up_notes(rows, source, options.time, f"{options.horizon:g}")
+
+
+def _censoring_doubts(cases: Cases, scheme: LabelScheme, options: Options) -> Iterator[Note]:
+    """A label that may mark those without the event; and times that are blank for one side more often."""
+    label, guessed = cases.sheet[scheme.columns[0]], "labels" in options.given and not options.positive
+    if guessed and is_named(label, r"(.+ )?(cens(or\w*)?|cnsr)") and holds_answers(label):
+        message = (
+            f"Where {label.name!r} says yes or 1, it may mean censored, or an event. Give the value that "
+            "means an event to --positive."
+        )
+        if is_named(label, r"(.+ )?(censored|cnsr)"):
+            raise RarefitError(message)
+        yield Note("warning", "follow_up", label.name, f"{message} It was taken for an event.")
+    blank = np.isnan(_amounts(cases.sheet, str(options.time), "--time", may_be_blank=True))
+    sides = [blank[cases.targets[:, 0] == k] for k in (1, 0)]
+    if not (blank.any() and all(map(len, sides))):
+        return
+    gap, error = abs(sides[0].mean() - sides[1].mean()), blank.std() * sum(1 / len(s) for s in sides) ** 0.5
+    if gap > max(0.05, 3 * error):
+        message = (
+            f"{options.time!r} in {cases.sheet.source} is blank for {percent(sides[0].mean())} of those with "
+            f"the event and {percent(sides[1].mean())} of the others, so leaving those rows out moves every "
+            "risk. Fill in the time to the event, or to the end of follow-up without one."
+        )
+        if gap > 0.5:
+            raise RarefitError(message)
+        yield Note("warning", "blank_times", str(options.time), message)
 
 
 def _follow_up_notes(rows: Rows, source: str, column: str, horizon: str) -> Iterator[Note]:

@@ -109,7 +109,7 @@ class Number(Block):
         notes += self._substitutes(column, numbers)
         if self.blank is None:
             _require_values(column, np.isnan(numbers.values))
-        return numbers.values, notes if self.imported else notes + self._surprises(column, numbers.values)
+        return numbers.values, notes + self._surprises(column, numbers.values)
 
     def encode(self, values: Values) -> np.ndarray:
         missing = np.isnan(values[self.name])
@@ -151,7 +151,7 @@ class Number(Block):
                 f"{column.where}: the values are in {numbers.unit!r}, but the "
                 f"model was trained on {self.unit!r}. Convert them."
             )
-        if self.binary and len(column) >= 10 and numbers.distinct[0].tolist() == [1, 2]:
+        if self.binary and _holds_one_and_two(numbers):
             raise RarefitError(f"{column.where} holds 1 and 2, but training had 0 and 1. Recode it.")
         return numbers
 
@@ -205,6 +205,13 @@ class Number(Block):
         return f"{median:.6g}" if shifted else None
 
     def _surprises(self, column: Column, values: np.ndarray) -> list[Note]:
+        if self.imported:
+            message = f"{column.where} holds only 1 and 2. If the equation expects 0 and 1, recode it."
+            return (
+                [Note("warning", "other_units", self.name, message)]
+                if _holds_one_and_two(column.numbers)
+                else []
+            )
         notes, far = [], np.flatnonzero(self._far(values))
         if typical := self._typical_if_shifted(values):
             message = (
@@ -331,8 +338,9 @@ class Category(Block):
         return np.array([term.get(level, -1) for level in self.levels], np.int32)[values[self.name]]
 
     def _unlisted_notes(self, column: Column, unlisted: dict[str, int]) -> list[Note]:
-        """An equation leaves out one level, its reference. More suggest another spelling."""
-        if len(unlisted) <= (self.reference == OTHER_LEVEL):
+        """An equation leaves out one level, its reference. More suggest another spelling, as `M` does."""
+        initials = {level[0].upper() for level in self.named if level[0].isalpha()}
+        if len(unlisted) <= (self.reference == OTHER_LEVEL) and initials.isdisjoint(map(str.upper, unlisted)):
             return []
         summary = f"{column.where} has levels that the equation does not list. They count as {self.fallback}"
         remedy = f"Check the spelling against {quoted(self.named)}."
@@ -363,6 +371,10 @@ def _require_values(column: Column, missing: np.ndarray) -> None:
             f"{column.origin.rows[missing][0]}, and the imported equation has no term "
             f"'{column.name} {MISSING_LEVEL}'. Fill in the cells, or remove those rows."
         )
+
+
+def _holds_one_and_two(numbers: Numbers) -> bool:
+    return len(numbers.values) >= 10 and numbers.distinct[0].tolist() == [1, 2]
 
 
 def _unambiguous(column: Column) -> Numbers:

@@ -264,6 +264,7 @@ def open_source(options: Options, trained_on: Provenance | None = None) -> Sourc
     if trained_on is not None and options.images is None:
         raise RarefitError("The model was trained on images. Give --images FOLDER or --embeddings FILE.")
     if options.images is None:
+        options.refuse("skip_bad_images", "applies to --images or --embeddings, and there are none")
         return None
     require_extra("images")
     return _Images(options, trained_on.recipe if trained_on else None)

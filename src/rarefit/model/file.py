@@ -1,6 +1,7 @@
 """model.json: plain JSON, checked on loading. No code is run, and every released format opens."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, Final
 
@@ -65,6 +66,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def model_file(source: str | Path) -> Path:
+    if not isinstance(source, str | os.PathLike):
+        raise RarefitError(f"A model is a run folder, model.json or run.model, not {type(source).__name__}.")
     path = Path(source).expanduser()
     return path / "model.json" if path.is_dir() else path
 

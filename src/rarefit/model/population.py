@@ -65,16 +65,14 @@ def _class_shares(shares: np.ndarray, trained: np.ndarray) -> np.ndarray:
 
 
 def _parse(given: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    named, others = {}, np.nan
+    shares: dict[str | None, float] = {}
     for item in given:
         label, equals, number = item.rpartition("=")
-        if not equals:
-            others = _share(number)
-        elif label in names:
-            named[label] = _share(number)
-        else:
+        if equals and label not in names:
             raise RarefitError(f"--prevalence: {label!r} is not a label. They are {quoted(names, most=20)}.")
-    return np.array([named.get(name, others) for name in names])
+        if shares.setdefault(label if equals else None, _share(number)) != _share(number):
+            raise RarefitError(f"--prevalence {item!r} contradicts an earlier one. Give LABEL=P for each.")
+    return np.array([shares.get(name, shares.get(None, np.nan)) for name in names])
 
 
 def _share(text: str) -> float:

@@ -30,6 +30,7 @@ _HEALTH = re.compile(
     r"|favou?rable|recovered|cured|discharged|censored"
 )
 _NEGATION, _OPPOSITE = "no|not|non|never|without", "un|in|im|ir|a|ab|dis"
+_NUMBERED = re.compile(r"^[(\[]?\d ?[-:=.)\]] ?(?=[^\W\d]{2})")  # As in `0:LIVING` and `2 = No`.
 _LETTERS = set("tfyn")  # One of these says yes or no only beside its opposite.
 _CORRECT = "Correct it, or if the label is unknown, empty the cell or name it with --missing-code."
 
@@ -157,7 +158,7 @@ def refuse_stray_answers(column: Column, values: Levels) -> None:
 
 
 def _usual_positive(column: Column, values: Levels) -> str:
-    names, words = values.names, meanings(values.names)
+    names, words = values.names, meanings([_NUMBERED.sub("", name) for name in values.names])
     if sorted(words) == ["n", "p"]:
         return names[words.index("p")]
     if len(names) > 2:
@@ -188,7 +189,7 @@ def _illness(word: str, other: str) -> int:
     if parts[1:] and healthy[-1] and re.fullmatch(f"{_NEGATION}|{_OPPOSITE}", parts[-2]):
         return 2  # `non-survivor` and `unstable` are findings.
     negated = parts[1:] and any(re.fullmatch(f"{_NEGATION}|free", part) for part in [*parts[:2], parts[-1]])
-    if negated or (parts and all(healthy)):
+    if negated or word.endswith("free") or (parts and all(healthy)):
         return -2
     says_no = {"negative", "neg", "absent"}.intersection(parts) or word.endswith("-")
     if says_no and ({"positive", "pos", "present"}.intersection(_words(other)) or other.endswith("+")):

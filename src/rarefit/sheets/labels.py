@@ -178,7 +178,9 @@ def learn_scheme(sheet: Sheet, names: Sequence[str], options: Options) -> tuple[
         if classes := len(values.names) > 2 and not (options.positive or options.class_order):
             refuse_stray_answers(column, values)
         if classes or (options.class_order and len(cells) > 2):
+            options.refuse("positive", "makes one finding, and --class-order keeps the classes apart")
             return _class_scheme(column, options)
+    options.refuse("class_order", "needs one label of three classes or more. Of two, choose with --positive")
     notes = [note for column in columns for note in label_values(column)[1]]
     return _column_scheme(sheet, columns, options), notes
 

@@ -57,6 +57,7 @@ def find_grouping(
     """By the options; by a name or a path that says patient; or else by the data, but for `no_ids`."""
     sheet = sheets[0]
     if (options.group or "").lower() == "none":
+        options.refuse("group_pattern", "finds patients, and --group none says that there are none to find")
         return None
     if options.group_pattern is not None:
         return _by_pattern(sheet, options.group_pattern, options)

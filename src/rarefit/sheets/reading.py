@@ -36,6 +36,8 @@ WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 STATISTICS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 _DEFAULTS = Options()
 _NOT_TABLES = {".json", ".jsonl", ".xml", ".html", ".arff", ".pdf", ".rds", ".rda", ".rdata", ".pkl", ".sql"}
+_FORMAT_OPTIONS = dict.fromkeys(("delimiter", "encoding"), "a text file")
+_FORMAT_OPTIONS |= {"sheet": "a workbook", "no_header": "a text file or a workbook"}
 _DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d?\d?\.\d{3}")
@@ -46,7 +48,7 @@ def read_sheet(source: Source, options: Options = _DEFAULTS, wanted: Sequence[st
     if isinstance(source, Sheet):
         return source
     if isinstance(source, pd.DataFrame):
-        sheet = _read_frame(source, "the DataFrame", options)
+        sheet = _read_frame(source, "the DataFrame", _only(options, "a DataFrame"))
     elif isinstance(source, str | os.PathLike):
         sheet = _read_file(Path(source).expanduser(), options, wanted or options.labels)
     else:
@@ -64,16 +66,13 @@ def _read_file(path: Path, options: Options, wanted: Sequence[str]) -> Sheet:
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise RarefitError(f"{path} {cause}. Give the path of a CSV, Excel or Parquet file.")
     suffix = path.suffix.lower()
-    if suffix in {*WORKBOOKS, *STATISTICS, ".parquet", ".pq"} and not options.test:
-        for name in ["delimiter"] if suffix in STATISTICS else ["delimiter", "encoding"]:
-            options.refuse(name, f"applies to a text file, which {path.name} is not")
     try:
         if suffix in WORKBOOKS:
-            return _read_workbook(path, options, wanted)
+            return _read_workbook(path, _only(options, path.name, "sheet", "no_header"), wanted)
         if suffix in (".parquet", ".pq"):
-            return _read_parquet(path, options)
+            return _read_parquet(path, _only(options, path.name))
         if suffix in STATISTICS:
-            return _read_statistics(path, options)
+            return _read_statistics(path, _only(options, path.name, "encoding"))
         _check_bytes(path, path.stat().st_size)
         with _OPENERS.get(suffix, partial(open, mode="rb"))(path) as stream:
             data = stream.read(_most_bytes(path) + 1 if suffix in _OPENERS else None)
@@ -84,11 +83,21 @@ def _read_file(path: Path, options: Options, wanted: Sequence[str]) -> Sheet:
                 f"{path} cannot be read as a table: it is a {suffix or 'binary'} file, and not delimited "
                 "text. Save it as CSV, Excel, Parquet, Stata, SPSS or SAS, with that format's suffix."
             )
-        return read_delimited(data, path.name, options)
+        return read_delimited(
+            data, path.name, _only(options, path.name, "delimiter", "encoding", "no_header")
+        )
     except MemoryError:  # Arrow's is an ArrowException too, and no fault of the file.
         raise
     except _DAMAGED as error:
         raise RarefitError(f"{path} cannot be read: {error}. Save or copy it again.") from error
+
+
+def _only(options: Options, source: str, *applying: str) -> Options:
+    """Refuse the options of other formats, unless a test sheet may be in one."""
+    for name, formats in _FORMAT_OPTIONS.items():
+        if name in options.given and name not in applying and getattr(options, name) and not options.test:
+            options.refuse(name, f"applies to {formats}, which {source} is not")
+    return options
 
 
 def _open_only_member(path: Path) -> IO[bytes]:

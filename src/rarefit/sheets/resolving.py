@@ -43,6 +43,8 @@ def read_study(
     codes = {name: codes for name, codes in first.missing_codes.items() if name in labels}
     real += [value for name in labels if others for value in first[name].categories.names]
     sheets = [first, *(without_missing_codes(other.without(codes), labels, real) for other in others)]
+    if options.time:
+        sheets = [without_missing_codes(sheet, [first.name_of(options.time)]) for sheet in sheets]
 
     no_ids = first.named([*options.features, *options.categorical, *reserved])
     options = options.but(long=True) if scheme and scheme.long else options
@@ -62,6 +64,9 @@ def read_study(
     sheet, test_sheet = _split(sheets, options, notes)
     scheme, scheme_notes = (scheme, stored_notes) if scheme else learn_scheme(sheet, labels, options)
     scheme, notes = scheme.but(long=long, missing_codes=codes), notes + scheme_notes
+    for name in ("uncertain", "blank") if scheme.task == "multiclass" else ():
+        if getattr(options, name) != "unknown":
+            options.refuse(name, "applies to findings, and these labels are classes")
     cases = _cases(sheet, scheme, grouping, notes)
     test = _cases(test_sheet, scheme, grouping, notes) if test_sheet else None
     if n_unlabelled := len(cases) - cases.labelled.sum():
@@ -98,11 +103,12 @@ def _claimed_columns(sheet: Sheet, options: Options, reserved: Sequence[str]) ->
     """The columns that an option other than --labels and --features has given a role."""
     group = None if (options.group or "none").lower() == "none" else options.group
     named = {"--group": group, "--id": options.id, "--split": options.split}
-    return {
-        *(sheet.name_of(name, option) for option, name in named.items() if name is not None),
-        *(sheet.name_of(name) for name in reserved),
-        *sheet.select(options.ignore, "--ignore"),
-    }
+    named["--folds"] = options.folds if isinstance(options.folds, str) else None
+    roles = {sheet.name_of(name, option): option for option, name in named.items() if name is not None}
+    roles |= dict.fromkeys(sheet.named(options.ignore), "--ignore")
+    for name in sorted(roles.keys() & (insisted := sheet.named(options.features))):
+        raise RarefitError(f"{name!r} cannot be both a feature and given to {roles[name]}. Choose one role.")
+    return {*roles, *map(sheet.name_of, reserved), *{*sheet.select(options.ignore, "--ignore")} - insisted}
 
 
 def _label_columns(

@@ -39,6 +39,8 @@ class Shapes:
                 raise RarefitError(
                     f"--splines: only a numeric feature can bend, and {quoted(others)} is not one."
                 )
+            if flat := [name for name in sheet.named(splines) if len(sheet[name].numbers.distinct[0]) < 3]:
+                raise RarefitError(f"--splines: {quoted(sorted(flat))} has too few distinct values to bend.")
         if "off" in pairs and len(pairs) > 1:
             raise RarefitError(
                 "--pairs off cannot go with other values of --pairs. Leave out one or the other."
