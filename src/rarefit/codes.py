@@ -48,7 +48,7 @@ def check_code(matrix: ArrayLike, n_classes: int) -> NDArray[np.int8]:
             f"but its shape is {code.shape}."
         )
     if not np.isin(code, (-1, 0, 1)).all():
-        raise RarefitError("A code holds only -1, +1 and 0 (the class sits out).")
+        raise RarefitError("A code holds only -1, +1 and 0 (the learner does not use the class).")
     code = code.astype(np.int8)
     one_sided = np.flatnonzero((code.min(axis=0) != -1) | (code.max(axis=0) != 1))
     if one_sided.size:

@@ -170,7 +170,7 @@ def test_the_likelihood_ratio_keeps_its_level_with_repeated_patients_and_weights
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"added": "age", "features": "age"}, "other features"),
+        ({"added": "age", "features": "age"}, "other feature"),
         ({"added": "age", "compare": True}, "--compare"),
     ],
 )

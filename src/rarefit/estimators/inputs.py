@@ -80,7 +80,7 @@ def class_column(y: Any) -> tuple[NDArray, NDArray]:
     names, index = encode_classes(column_or_1d(np.asarray(on_host(y)), warn=True))
     if names.dtype.kind == "f" and (names % 1).any() and len(names) > np.clip(len(index) / 5, 2, 30):
         raise RarefitError(
-            f"Unknown label type: continuous. y holds {len(names)} values, which are no classes."
+            f"Unknown label type: continuous. y holds {len(names)} values, which do not look like classes."
         )
     if len(names) < 2:
         raise RarefitError(f"At least two classes are needed, but y holds one class: {names.tolist()}.")

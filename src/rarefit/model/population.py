@@ -17,7 +17,7 @@ def parse_prevalence(given: Sequence[str], names: Sequence[str], task: str) -> n
     """Each label's prevalence, NaN where none is given. A bare number stands for every label not named."""
     if given and task == "multiclass":
         raise RarefitError(
-            "Metrics can be restated for the prevalence of one finding only. Choose a class with --positive, "
+            "Here --prevalence needs a yes-or-no label, not classes. Choose a class with --positive, "
             "or give --prevalence CLASS=P to `rarefit predict`."
         )
     return _parse(given, names)

@@ -133,7 +133,9 @@ class Search:
         """As `over`, without some columns and their curves and pairs."""
         kept = [b for b in features.blocks if b.group in ("columns", "embedding") and b.name not in columns]
         if not kept or not {*columns} <= {block.name for block in features.blocks}:
-            raise RarefitError("--added needs a model to add to: other features, which do not determine it.")
+            raise RarefitError(
+                "--added needs at least one other feature, and a column that the others do not determine."
+            )
         named = tuple(pair for pair in self.shapes.named if not {*pair} & {*columns})
         bending = self.shapes.bending and tuple(name for name in self.shapes.bending if name not in columns)
         shapes = replace(
