@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from rarefit.options import Options
+from rarefit.sheets import read_sheet
 from rarefit.sheets.numbers import Numbers, missing_codes, parse_numbers
 from rarefit.sheets.spelling import Levels
 
@@ -87,3 +89,15 @@ AGES, RNG = list(range(18, 91)) * 2, np.random.default_rng(0)
 )
 def test_only_a_usual_code_far_from_the_rest_is_missing(values, codes):
     assert missing_codes(Numbers(np.array(values, float))) == codes
+
+
+def test_dropping_the_text_of_a_measurement_keeps_its_values(tmp_path):
+    lines = [f"{k / 8:.3f},{k % 3}.50" for k in range(2000)]
+    (path := tmp_path / "tall.csv").write_text("\n".join(["dose,grade", "?,0.50", *lines]))
+    sheet = read_sheet(path, Options())
+    before = sheet["dose"].numbers.values
+    sheet.drop_text(sheet.names)
+    assert not sheet["dose"].is_text
+    np.testing.assert_array_equal(sheet["dose"].numbers.values, before)
+    assert sheet["dose"].categories.n_missing == 1
+    assert sheet["grade"].categories.names == ["0.50", "1.50", "2.50"]

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rarefit.checks import check_sample_size, count_labels
 from rarefit.commands.dataset import Dataset, join, read
@@ -35,6 +36,7 @@ from rarefit.validation import Plan, Search, Validated, validate
 from rarefit.validation.sites import find_sites, shuffled_folds
 
 _CLUSTER_BLOCK_BYTES = 64 * 2**20
+_ROWS_WORTH_DROPPING_TEXT = 200_000
 
 
 def train(
@@ -64,6 +66,7 @@ def train(
             same = options.but(repeats=len(split.cv.repeats))
             _, without, other = _cross_validate(dataset.study, *fewer, same, progress)
             split = split.against(other.predictions)
+    pa.default_memory_pool().release_unused()  # What the solver's threads freed is of no use to this one.
     dataset = replace(dataset, study=study)
     facts = {
         "labels": study.scheme,
@@ -117,6 +120,9 @@ def _learn_features(dataset: Dataset, options: Options) -> Features:
     features = learn_columns(
         sheet, study.features, options.penalised, options.reference, marks_missing, len(study.scheme.names)
     )
+    if sheet.n_rows > _ROWS_WORTH_DROPPING_TEXT:
+        for own in (study.cases.sheet, sheet):
+            own.drop_text(name for name, kind in study.features.items() if kind == "number")
     if dataset.provenance is not None:
         features = features.adding([Embedding(provenance=dataset.provenance)], **{EMBEDDING: dataset.vectors})
     return features

@@ -1,6 +1,7 @@
 """Risk along a column that bends, and along a pair of columns, with every other column at its average."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ class Profiles:
 
     def curves(self, errors: Errors) -> tuple[pd.DataFrame, pd.DataFrame]:
         """`Explanation.curves` and `Explanation.spread`. A label in `errors` gets a pointwise 95% band."""
-        curves: list[tuple] = []
+        curves: list[list[np.ndarray]] = []
         spread: list[tuple] = []
         for column, models in self.bent.items():
             ordered = self.known(column)
@@ -57,15 +58,14 @@ class Profiles:
             grid = np.linspace(max(edges[0], ordered[0]), min(edges[-1], ordered[-1]), POINTS)
             own, terms = self.terms(**{column: grid})
             logits, risk = self._predict(own, terms)
-            for k in self._shown(models):
-                low = high = np.full(POINTS, np.nan)
-                if k in errors:
-                    X = np.tile(np.r_[1, self._average], (POINTS, 1))
-                    X[:, 1 + own] = terms
-                    low, high = (sigmoid(logits[:, k] + side * Z * errors[k](X)) for side in (-1, 1))
-                points = zip(grid, risk[:, k], low, high, strict=True)
-                curves += [(self._model.outcome.names[k], column, *point) for point in points]
-        return pd.DataFrame(curves, columns=CURVE_COLUMNS), pd.DataFrame(spread, columns=SPREAD_COLUMNS)
+            shown, reach = self._shown(models), np.full(logits.shape, np.nan)
+            for k in errors.keys() & set(shown):
+                X = np.tile(np.r_[1, self._average], (POINTS, 1))
+                X[:, 1 + own] = terms
+                reach[:, k] = Z * errors[k](X)
+            lines = risk, sigmoid(logits - reach), sigmoid(logits + reach)
+            curves.append(self._long(shown, [column, grid], lines))
+        return _stacked(curves, CURVE_COLUMNS), pd.DataFrame(spread, columns=SPREAD_COLUMNS)
 
     def pairs(self) -> pd.DataFrame:
         """`Explanation.pairs`. The column with more values runs along, and the other gives the lines."""
@@ -78,12 +78,14 @@ class Profiles:
             risk, shown = self._predict(*self.terms(**values))[1], self._shown(models)
             place = np.arange(len(along)) if levels[0] else along
             cells = [pair, column, place, levels, other, np.repeat(lines, len(along))]
-            labels = np.array(model.names, object)[shown].repeat(len(risk))
-            tables.append(
-                [labels, *(np.resize(cell, len(labels)) for cell in cells), risk[:, shown].T.ravel()]
-            )
-        stacked = map(np.concatenate, zip(*tables, strict=True))
-        return pd.DataFrame(dict(zip(PAIR_COLUMNS, stacked, strict=False)), columns=PAIR_COLUMNS)
+            tables.append(self._long(shown, cells, [risk]))
+        return _stacked(tables, PAIR_COLUMNS)
+
+    def _long(self, shown: list[int], cells: list[Any], lines: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The columns of a table with a row for each label shown and point. `lines` are (points, labels)."""
+        labels = np.array(self._model.names, object)[shown].repeat(len(lines[0]))
+        shared = (np.resize(cell, len(labels)) for cell in cells)
+        return [labels, *shared, *(line[:, shown].T.ravel() for line in lines)]
 
     def _along(self, column: str) -> tuple[np.ndarray, list[str]]:
         """The values to draw a column at, and their names if it is a category."""
@@ -143,3 +145,8 @@ def _histogram(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     width = step * np.ceil((high - low) / BINS / step)
     edges = np.arange(low - step / 2, high + width, width)
     return np.diff(np.searchsorted(ordered, edges)), edges
+
+
+def _stacked(parts: list[list[np.ndarray]], names: list[str]) -> pd.DataFrame:
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    return pd.DataFrame(dict(zip(names, columns, strict=False)), columns=names)

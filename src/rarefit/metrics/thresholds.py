@@ -94,14 +94,16 @@ class ThresholdRule:
         of `risk`, so restate both together.
         """
         known = ~(np.isnan(y) | np.isnan(risk))
-        positive, risk = y[known] == 1, risk[known]
         if self.name == "fixed" and population is None:
             return self.value
+        if not known.all():
+            y, risk, weights = y[known], risk[known], None if weights is None else weights[known]
+        positive = y == 1
         if positive.all() or not positive.any():
             return math.nan
         # Equal weights become exactly 1, so that ties stay ties.
-        weight = np.ones(len(risk)) if weights is None else weights[known] / weights[known].max()
-        prevalence = float(weight @ positive / weight.sum())
+        weight = np.broadcast_to(1.0, len(y)) if weights is None else weights / weights.max()
+        prevalence = float(weight[positive].sum() / weight.sum())
         if self.name == "prevalence":
             return prevalence
         if population is None:

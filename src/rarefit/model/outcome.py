@@ -110,7 +110,10 @@ class Labels(Outcome):
         for k, y in enumerate(rows.targets.T):
             prevalence[k] = rows.total(y == 1) / (rows.total(y >= 0) or 1)
             if self.slope[k] > 0:
-                risk = sigmoid(scores[:, k] * self.slope[k] + self.shift[k])
+                # A rule that does not search needs no risks, only to know that every row has one.
+                risk = (
+                    sigmoid(scores[:, k] * self.slope[k] + self.shift[k]) if rule.searches else scores[:, k]
+                )
                 stated = None if population is None or np.isnan(population[k]) else population[k]
                 threshold[k] = rule.choose(y, risk, stated, rows.weights)
         return self.but(prevalence=prevalence, threshold=threshold)

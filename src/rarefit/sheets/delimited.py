@@ -30,6 +30,7 @@ def read_delimited(data: bytes, source: str, options: Options) -> Sheet:
     width = 1 + int(np.bincount([line.count(delimiter) for line in lines]).argmax())
     data = data.replace(f'{delimiter} "'.encode(), f'{delimiter}"'.encode()) if b'"' in data else data
     cells, widths = _parse(data, delimiter, width, source)
+    pa.default_memory_pool().release_unused()  # The parser's threads would keep twice the file's size.
     top = top_rows(cells)
     if not options.no_header and _has_row_names(cells, widths, top):
         top[0], widths[0] = ["", *top[0][:-1]], widths[1]
@@ -93,7 +94,9 @@ def _parse(data: bytes, delimiter: str, width: int, source: str) -> tuple[list[p
         both = [table, _table(padded.encode(), delimiter, widest, ragged.append)]
         order = np.argsort(np.r_[np.delete(np.arange(len(widths)), rows), rows], kind="stable")
         table = pa.concat_tables(both, promote_options="default").take(order)
-    return [column.combine_chunks() for column in table.columns], widths
+    columns = table.columns
+    del table  # So that each column's chunks are freed as soon as they are joined.
+    return [columns.pop(0).combine_chunks() for _ in range(len(columns))], widths
 
 
 def _table(data: bytes, delimiter: str, width: int, on_ragged: Callable | None = None) -> pa.Table:

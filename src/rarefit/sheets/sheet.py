@@ -19,6 +19,7 @@ from rarefit.text import quoted
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 50_000
 MOST_CELLS = 1_000_000_000
+_MANY_VALUES = 1000  # A column with fewer may still be shown by its values, as they were written.
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,12 @@ class Sheet(Mapping[str, Column]):
         """With more missing-value codes in some columns."""
         changed = {self.name_of(name): self[name].without(codes[name]) for name in codes if name in self}
         return replace(self, columns=self.columns | changed) if changed else self
+
+    def drop_text(self, names: Iterable[str]) -> None:
+        """Keep only the values of these measurements, in place. Their text takes more memory than they do."""
+        for column in map(self.__getitem__, names):
+            if column.is_text and len(column.numbers.distinct[0]) > _MANY_VALUES and not column.numbers.unit:
+                self.columns[column.name] = replace(column, cells=pa.array(column.numbers.values), units={})
 
     def take(self, rows: np.ndarray) -> "Sheet":
         """The rows given by a mask or by positions."""

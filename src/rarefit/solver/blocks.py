@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rarefit.solver.backend import Backend, all_sparse, dense
-from rarefit.solver.problems import Problems, Targets
+from rarefit.solver.problems import Problems, Targets, same_columns
 
 NARROW = 96  # Up to this width, copies are stored by column, where products run faster.
 _BLOCK_BYTES = 2**22
@@ -63,10 +63,10 @@ class Block:
 
     def __init__(self, source: Source, targets: Targets, rows: NDArray, first_row: int = 0) -> None:
         self._source, self.backend, self._rows = source, source.backend, rows
-        self.rows = rows + first_row
+        self.rows = rows + first_row if first_row else rows
         self._kept = source.read(rows) if source.keep else None
         own = targets.take(rows)
-        self.weight = np.ones(len(rows)) if own.weight is None else own.weight
+        self.weight = np.broadcast_to(1.0, len(rows)) if own.weight is None else own.weight
 
         self.touched_targets: Any
         if own.classes is None:
@@ -75,13 +75,17 @@ class Block:
         else:
             self.touched_targets = own.signs[:, np.bincount(own.classes).nonzero()[0]].any(axis=1)
             signs = own.signs[self.touched_targets].take(own.classes, axis=1)
-        self.touched_subsets: Any = own.subsets[:, np.bincount(own.cell).nonzero()[0]].any(axis=1)
         self.signs = self.backend.put(np.ascontiguousarray(signs), np.int8)
-        self.weights = self.backend.put(
-            own.subsets[self.touched_subsets].take(own.cell, axis=1) * self.weight
-        )
         self._target_row = np.cumsum(self.touched_targets) - 1
-        self._subset_row = np.cumsum(self.touched_subsets) - 1
+
+        # Subsets that agree on these rows share one row of weights. In a block of one fold, all of them do.
+        by_cell = own.subsets[:, np.bincount(own.cell).nonzero()[0]]
+        self.touched_subsets: Any = by_cell.any(axis=1)
+        kinds = same_columns(by_cell[self.touched_subsets].T)
+        distinct = np.flatnonzero(self.touched_subsets)[np.unique(kinds, return_index=True)[1]]
+        self.weights = self.backend.put(own.subsets[distinct].take(own.cell, axis=1) * self.weight)
+        self.subset_row = np.zeros(len(by_cell), np.intp)
+        self.subset_row[self.touched_subsets] = kinds
 
     def features(self) -> Any:
         return self._source.read(self._rows) if self._kept is None else self._kept
@@ -90,7 +94,7 @@ class Block:
         """The positions of the problems that use these rows, and those problems in the block's own terms."""
         at = (self.touched_targets[problems.target] & self.touched_subsets[problems.subset]).nonzero()[0]
         own = problems[at]
-        return at, Problems(self._target_row[own.target], self._subset_row[own.subset], own.w_pos, own.w_neg)
+        return at, Problems(self._target_row[own.target], self.subset_row[own.subset], own.w_pos, own.w_neg)
 
 
 def cut_rows(source: Source, targets: Targets, span: int, n_shards: int = 1) -> list[NDArray]:

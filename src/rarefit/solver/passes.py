@@ -90,17 +90,22 @@ def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary:
     (sums, squares, other), sides = np.zeros((3, width)), np.zeros((2, *shape))
     for block in blocks:
         xp, get, X = block.backend.xp, block.backend.get, block.features()
-        weight = block.backend.put(block.weight)
-        with np.errstate(invalid="ignore", over="ignore"):
-            squared = X.power(2) if sparse.issparse(X) else X * X
-            sums += get(weight @ X)
-            squares += get(weight @ squared)
-            if find_binary:
-                squared -= X
-                other += get(weight @ abs(squared))
+        weight = block.backend.put(block.weight.copy())
+        # Squaring a few rows at a time keeps the squares in cache.
+        height = max(_CELLS_AT_ONCE // 4 // max(width, 1), 8) if isinstance(X, np.ndarray) else X.shape[0]
+        for start in range(0, X.shape[0], height):
+            strip, own = X[start : start + height], weight[start : start + height]
+            with np.errstate(invalid="ignore", over="ignore"):
+                squared = strip.power(2) if sparse.issparse(strip) else strip * strip
+                sums += get(own @ strip)
+                squares += get(own @ squared)
+                if find_binary:
+                    squared -= strip
+                    other += get(own @ abs(squared))
         touched = np.ix_(block.touched_targets, block.touched_subsets)
         for side, rows in zip(sides, (block.signs > 0, block.signs < 0), strict=True):
-            side[touched] += get(xp.astype(rows, xp.float64) @ xp.astype(block.weights, xp.float64).T)
+            totals = get(xp.astype(rows, xp.float64) @ xp.astype(block.weights, xp.float64).T)
+            side[touched] += totals[:, block.subset_row[block.touched_subsets]]
     return sums, squares, other, sides
 
 
@@ -109,7 +114,7 @@ def second_moments(blocks: list[Block], stride: int, probes: NDArray | None) -> 
     moments, sums, total = np.zeros(()), np.zeros(()), 0.0
     for block in blocks:
         put, get = block.backend.put, block.backend.get
-        X, weight = block.features()[::stride], put(block.weight[::stride])
+        X, weight = block.features()[::stride], put(block.weight[::stride].copy())
         product = gram(X, weight**0.5) if probes is None else backward(X, forward(X, put(probes)) * weight)
         moments, sums, total = moments + get(product), sums + get(weight @ X), total + float(weight.sum())
     return moments, sums, total
@@ -177,7 +182,7 @@ def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[
     for block in blocks:
         if block.touched_subsets[subset]:
             put, get = block.backend.put, block.backend.get
-            inside = get(block.weights[block.touched_subsets[:subset].sum()]) != 0
+            inside = get(block.weights[block.subset_row[subset]]) != 0
             margins = get(block.features() @ put(coef[:, :-1]).T)[inside] + coef[:, -1]
             found.append((block.rows[inside], read(margins)))
     return found

@@ -26,9 +26,9 @@ class Targets:
 
     def row_patterns(self) -> NDArray:
         """A number for each row, the same for rows that sit out of the same subsets and code columns."""
-        pattern = _same_columns(self.subsets != 0)[self.cell]
+        pattern = same_columns(self.subsets != 0)[self.cell]
         if self.classes is not None:
-            pattern += _same_columns(self.signs != 0)[self.classes] * (pattern.max() + 1)
+            pattern += same_columns(self.signs != 0)[self.classes] * (pattern.max() + 1)
         return pattern
 
     def work(self, width: int) -> int:
@@ -54,9 +54,10 @@ class Targets:
         )
 
 
-def _same_columns(matrix: NDArray) -> NDArray:
+def same_columns(matrix: NDArray) -> NDArray:
+    """A number for each column, counted from 0 in order of appearance, that equal columns share."""
     numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(column.tobytes(), len(numbers)) for column in matrix.T])
+    return np.array([numbers.setdefault(column.tobytes(), len(numbers)) for column in matrix.T], np.intp)
 
 
 @dataclass(frozen=True)

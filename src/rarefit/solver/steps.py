@@ -138,9 +138,9 @@ class QuasiNewton:
         overlap = (steps @ changes.mT).astype(float)
         curvature = overlap.diagonal(axis1=1, axis2=2)
         usable = curvature > 1e-6
-        overlap = overlap * ((order[:, :, None] < order[:, None]) & usable[:, :, None] & usable[:, None])
-        overlap += np.eye(_HISTORY) * np.where(usable, curvature, 1)[:, None]
-        inverse = (np.linalg.inv(overlap) * usable[:, None]).astype(steps.dtype)
+        reciprocal = usable / np.where(usable, curvature, 1)
+        overlap = overlap * reciprocal[:, :, None] * (order[:, :, None] < order[:, None])
+        inverse = (_unit_triangular_inverse(overlap) * reciprocal[:, None]).astype(steps.dtype)
 
         vector = slope.astype(steps.dtype)[:, :, None]
         alpha = inverse @ (steps @ vector)
@@ -164,6 +164,18 @@ class QuasiNewton:
         if exact.any():
             solved[exact] = vectors[exact] @ self._inverses[places[exact]]
         return solved
+
+
+def _unit_triangular_inverse(strict: NDArray) -> NDArray:
+    """The inverse of I + N, where N is strictly triangular in some order, is (I - N)(I + N²)(I + N⁴)...
+
+    For thousands of small matrices this is several times as fast as LAPACK.
+    """
+    inverse = np.eye(strict.shape[-1]) - strict
+    for _ in range((strict.shape[-1] - 1).bit_length() - 1):
+        strict = strict @ strict
+        inverse += inverse @ strict
+    return inverse
 
 
 class Proximal:

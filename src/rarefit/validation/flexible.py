@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,8 @@ class Flexible:
         outputs = slice(None) if self._softmax else slice(target, target + 1)
         straight = [None if self._straight is None else self._straight[place, outputs] for place in places]
         chosen = self._columns(drawn, straight)
+        # Binned beforehand, or each thread would bin every column for itself.
+        threads.each(self.binned.__getitem__, sorted({j for columns in chosen for j in columns}))
 
         def fit(batch: list[int]) -> list[_Fit]:
             columns, samples, linears = chosen[batch[0]], [], []
@@ -108,17 +110,16 @@ class Flexible:
 
     def _draw(self, target: int, subset: int) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """The rows to learn from, their signs and weights, and what sampling took from the intercepts."""
-        weights = self._weights(subset)
         y = self.rows.targets if self._softmax else self.rows.targets[:, target]
-        rows, n_classes = (
-            np.flatnonzero((weights > 0) & (y >= 0)),
-            len(self.outcome.names) if self._softmax else 2,
-        )
+        rows, n_classes = self._rows_of(subset), len(self.outcome.names) if self._softmax else 2
+        rows = rows[y[rows] >= 0]
         classes = y[rows].astype(np.intp)
         most = MOST_ROWS * (10 if subset == self.plan.train[-1] else 1) / min(n_classes, 10)
         rate = most / np.maximum(np.bincount(classes, minlength=n_classes), most)
         kept = self._lots[rows] < rate[classes]
-        rows, classes, weights = rows[kept], classes[kept], weights[rows[kept]]
+        rows, classes = rows[kept], classes[kept]
+        weights = self.plan.member[subset, self.plan.cell[rows]]
+        weights = weights if self.rows.weights is None else weights * self.rows.weights[rows]
         if self._weighted:
             weights, rate = (
                 weights * balancing_weights(np.bincount(classes, weights, n_classes))[classes],
@@ -131,9 +132,9 @@ class Flexible:
         signs = np.where(classes == outputs[:, None], 1, -1).astype(np.int8)
         return rows, signs, weights[None].astype(np.float32), shift.astype(np.float32)
 
-    def _weights(self, subset: int) -> NDArray:
-        weights = self.plan.member[subset][self.plan.cell]
-        return weights if self.rows.weights is None else weights * self.rows.weights
+    def _rows_of(self, subset: int) -> NDArray:
+        inside = self.plan.rows(subset)
+        return np.flatnonzero(inside if self.rows.weights is None else inside & (self.rows.weights > 0))
 
     @cached_property
     def _lots(self) -> NDArray:
@@ -161,24 +162,23 @@ class Flexible:
         own = self.binned.features.layout.columns.get(EMBEDDING)
         return None if straight is None or own is None else straight[:, own].astype(np.float32)
 
-    def logits(self, place: int, subset: int, shares: NDArray) -> tuple[NDArray, NDArray]:
-        """A subset's rows, and their logits from a round's or split's fits, with a share of the pairs."""
-        rows, parts = np.flatnonzero(self._weights(subset)), []
-        for fits, share in zip(self.fits, shares, strict=True):
+    def logits(self, place: int, subset: int, *shares: NDArray) -> tuple[NDArray, ...]:
+        """A subset's rows, and their logits from a round's or split's fits at each share of the pairs."""
+        rows, parts = self._rows_of(subset), []
+        bins = lru_cache(1)(partial(self.binned.bins, rows=rows))
+        for fits, own in zip(self.fits, np.transpose(shares), strict=True):
             fit = fits[place]
-            parts.append(fit.model(share).logits(self.binned.bins(fit.columns, rows)))
+            parts.append(np.stack([fit.model(share).logits(bins(fit.columns)) for share in own]))
             if fit.linear is not None:
                 parts[-1] += _times(self.binned.features.values[EMBEDDING], rows, fit.linear)
-        return rows, np.hstack(parts)
+        return rows, *np.concatenate(parts, axis=2)
 
     def best_shares(self) -> NDArray:
         """(rounds, targets): how much of the pairs' effect does best on each round's held-out rows."""
         plan, losses = self.plan, np.zeros((len(self.plan.train), len(_SHARES), len(self.fits)))
+        ends = np.zeros(len(self.fits)), np.ones(len(self.fits))
         for split, (round_, held) in enumerate(zip(plan.split_round, plan.split_held, strict=True)):
-            ends = [
-                self.logits(len(plan.train) + split, held, np.full(len(self.fits), end)) for end in (0, 1)
-            ]
-            (at, without), (_, with_pairs) = ends
+            at, without, with_pairs = self.logits(len(plan.train) + split, held, *ends)
             rows = self.rows.take(at).weighted(plan.member[held, plan.cell[at]])
             for k, share in enumerate(_SHARES):
                 own = self.outcome.losses(without + share * (with_pairs - without), rows.targets)

@@ -29,7 +29,7 @@ _IMBALANCE_WORTH_CLASS_WEIGHTS = 2
 
 @dataclass(frozen=True)
 class Variant:
-    """Each row's prediction from a procedure that never saw its fold, and what its final fit cost.
+    """Each row's prediction from a procedure that never saw its fold, and what all its fits cost.
 
     The tested rows come in order, one repeat after another.
     """
@@ -137,9 +137,12 @@ def _validated(trials: Trials, candidates: Candidates) -> Variant:
     starts = np.arange(len(plan.test)) // plan.n_folds * len(plan.cell)
     places = [start + plan.rows(subset).nonzero()[0] for start, subset in zip(starts, plan.test, strict=True)]
     order = np.argsort(np.concatenate(places), kind="stable")
-    final = trials[_choose(trials, candidates, len(plan.test))[0]]
-    learners = 1 if final.model.outcome.code is None else len(final.model.coef)
-    return Variant(Predictions.stack(parts).take(order), learners, final.seconds)
+    final = _choose(trials, candidates, len(plan.test))[0]
+    learners = 1 if trials[final].model.outcome.code is None else len(trials[final].model.coef)
+    seconds = sum(
+        trial.seconds for one, trial in trials.items() if one._replace(blocks=final.blocks) == final
+    )
+    return Variant(Predictions.stack(parts).take(order), learners, seconds)
 
 
 def _grouped(chosen: list[Candidate]) -> list[tuple[Candidate, NDArray]]:
