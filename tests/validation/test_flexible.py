@@ -214,3 +214,10 @@ def test_the_public_tables_are_fitted_better_than_by_explainable_boosting(shared
         peers.loc[name, "ours"] = log_loss(rows["y"][~train], risk)
     assert np.log(peers["ours"] / peers["ebm"]).mean() < np.log(0.98)
     assert (peers["ours"] < 1.01 * peers["rarefit-0.1"]).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_estimator_learns_nothing_from_an_index_or_an_empty_column(table):
+    rows = table[:400].sort_values("y").reset_index(drop=True).rename_axis("row")
+    model = AdditiveClassifier().fit(rows[["age", "dose"]].assign(unmeasured=np.nan), rows["y"])
+    assert model.model_.columns == ["age", "dose"]

@@ -81,7 +81,6 @@ class AdditiveClassifier(ClassifierMixin, BaseEstimator):
         )
 
         pairs = [self.pairs] if isinstance(self.pairs, str) else self.pairs or ["off"]
-        pairs = [pair if isinstance(pair, str) else ":".join(map(str, pair)) for pair in pairs]
         options = Options.of("train", weights="none", pairs=None if pairs == ["auto"] else pairs)
         kinds = {name: kind for name, column in sheet.items() if (kind := _kind(column))}
         if not kinds:
@@ -106,12 +105,12 @@ class AdditiveClassifier(ClassifierMixin, BaseEstimator):
         return (risk >= 0.5).astype(np.intp) if self._multilabel else self.classes_[risk.argmax(axis=1)]
 
     def _sheet(self, X: Any, reset: bool) -> Sheet:
-        """Columns count by their place, as in every scikit-learn estimator."""
+        """Columns count by their place, as in every scikit-learn estimator. An index is no column."""
         if not (isinstance(X, pd.DataFrame) and X.size):
             X = check_array(X, ensure_all_finite="allow-nan")
         validate_data(self, X, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
-        return read_sheet(pd.DataFrame(X).set_axis(names, axis=1))
+        return read_sheet(pd.DataFrame(X).set_axis(names, axis=1).reset_index(drop=True))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -121,6 +120,8 @@ class AdditiveClassifier(ClassifierMixin, BaseEstimator):
 
 def _kind(column: Column) -> Kind | None:
     """A DataFrame's types are taken at their word. Text is read as `train` reads it."""
+    if column.cells.null_count == len(column):
+        return None
     if column.categorical:
         return "category"
     return choose_kind(column, declared=False, insisted=False)[0] if column.is_text else "number"
