@@ -164,3 +164,10 @@ def test_a_follow_up_time_is_recognised(end, name):
     frame = cohort(end).rename(columns={"v9": name})
     assert find_follow_up_time(checked(frame)) == name
     assert find_follow_up_time(checked(frame, ignore=name)) is None
+
+
+def test_a_follow_up_time_may_be_named_after_its_event():
+    rng = np.random.default_rng(0)
+    event, end = np.where(rng.random(500) < 0.2, rng.exponential(1, 500), np.inf), rng.uniform(0, 20, 500)
+    frame = pd.DataFrame({"edrel": np.minimum(event, end), "rel": 1 * (event < end)})
+    assert find_follow_up_time(read_study(frame, Options.of("train", labels="rel"))) == "edrel"

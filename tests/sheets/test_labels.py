@@ -45,6 +45,7 @@ def study_of(values, **options):
         (["tested_positive", "tested_positive", "tested_negative"], {}, [1, 1, 0]),
         (["1:Recurred", "1:Recurred", "0:DiseaseFree"], {}, [1, 1, 0]),
         (["1:DECEASED", "0:LIVING"], {}, [1, 0]),
+        (["Presence", "Presence", "Absence"], {}, [1, 1, 0]),
         (["1 = Yes", "1 = Yes", "2 = No"], {}, [1, 1, 0]),
         (["relapse", "relapse", "disease-free"], {}, [1, 1, 0]),
         (["dead", "dead", "alive without disease"], {}, [1, 1, 0]),
@@ -73,6 +74,8 @@ def test_binary_labels(values, options, expected):
     [
         ([1, 1, 1, 1, 2], {}, "--positive"),
         (["cat", "dog"], {}, "--positive"),
+        (["expired", "expired", "home"], {}, "--positive"),
+        (["high risk", "high risk", "low risk"], {}, "--positive"),
         (["cold", "cold", "healthy volunteer"], {}, "--positive"),
         (["symptomatic", "symptomatic", "asymptomatic"], {}, "--positive"),
         ([0, 1] * 10 + ["declined"] * 3, {}, "'declined' stands among.*--missing-code"),

@@ -71,6 +71,6 @@ def _support(name: str, label: str, n_values: int) -> int:
         return 0 if _COUNTER.search(name) else 2
     if _BEFORE_BASELINE.search(name) or n_values < 20:
         return 0
-    if len(label) > 2 and label in name and re.search(_UNIT, name):
-        return 2
+    if len(label) > 2 and label in name:
+        return 2 if re.search(_UNIT, name) else 1
     return 0 if not _BARE_TIME.fullmatch(name) else 2 if _EVENT.search(label) else 1

@@ -27,8 +27,9 @@ _UNCERTAIN = re.compile(
 )
 _HEALTH = re.compile(
     r"none|normal|healthy|benign|controls?|alive|living|lived?|surviv(ed?|ors?|al)|well|stable|good"
-    r"|favou?rable|recovered|cured|discharged|censored"
+    r"|favou?rable|recover(ed|y)|cured?|discharged?|censored|absence|ctrl|intact|normo\w+|unaffected"
 )
+_HARM = re.compile(r"dead|death|died|deceased|expired|malignant|relapsed?|recurre(d|nce)|high(.risk)?")
 _NEGATION, _OPPOSITE = "no|not|non|never|without", "un|in|im|ir|a|ab|dis"
 _NUMBERED = re.compile(r"^[(\[]?\d ?[-:=.)\]] ?(?=[^\W\d]{2})")  # As in `0:LIVING` and `2 = No`.
 _LETTERS = set("tfyn")  # One of these says yes or no only beside its opposite.
@@ -194,7 +195,8 @@ def _illness(word: str, other: str) -> int:
     says_no = {"negative", "neg", "absent"}.intersection(parts) or word.endswith("-")
     if says_no and ({"positive", "pos", "present"}.intersection(_words(other)) or other.endswith("+")):
         return -2
-    return -1 if says_no or glued or any(healthy) else 0
+    beside_harm = _HARM.fullmatch(other) and not _HARM.fullmatch(word)  # As `home` is beside `expired`.
+    return -1 if says_no or glued or beside_harm or any(healthy) else 0
 
 
 def list_separator(cells: Sequence[str], findings: Sequence[str] = ()) -> str | None:
