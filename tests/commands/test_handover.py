@@ -214,7 +214,7 @@ def test_an_imported_equation_guesses_nothing(published):
         ({"age:sex (surface)": np.nan}, "describes a curve"),
         ({"age:sex=male": 1}, "product of terms"),
         ({"sex=male * age": 1}, "product of terms"),
-        ({"marker": np.nan}, "needs one row"),
+        ({"marker": np.nan}, "needs a plain number"),
         ({"Intercept": 1}, "needs one row"),
         ({"age=old": 1}, "either one term"),
         ({"sex=(other)": 1}, "row for the reference"),
@@ -375,3 +375,18 @@ def test_a_threshold_applies_only_to_the_scores_on_its_scale(threshold, score):
 def test_an_imported_equation_notices_another_coding_or_unit(published, changes, check):
     _, notes = rarefit.predict(published, cohort(0, 50).assign(**changes))
     assert [note.check for note in notes] == ([check] if check else [])
+
+
+@pytest.mark.parametrize("reference", ["Ref.", "1.00 (reference)"])
+def test_a_level_can_be_marked_as_the_reference(reference):
+    ratios = {"(intercept)": "0.25", "sex=female": reference, "sex=male": "4", "smoker": "1"}
+    table = pd.DataFrame({"term": list(ratios), "odds_ratio": list(ratios.values())})
+    model = rarefit.import_equation(table, "died").model
+    risks = model.predict(pd.DataFrame({"sex": ["female", "male"], "smoker": 0}))["died_risk"]
+    np.testing.assert_allclose(risks, [0.2, 0.5])
+
+
+def test_an_update_warns_that_it_undoes_a_correction_for_oversampling():
+    model = rarefit.train(cohort(0, 400), "died", prevalence=0.02, **FEATURES).model
+    assert "give --prevalence again" in said(rarefit.update(model, cohort(1, 400), repeats=1), "sampling")
+    assert not said(rarefit.update(model, cohort(1, 400), repeats=1, prevalence=0.02), "sampling")

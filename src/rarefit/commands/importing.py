@@ -17,11 +17,11 @@ from rarefit.model import Labels, Model
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.report.facts import versions
 from rarefit.sheets import Sheet, Source, read_sheet
-from rarefit.sheets.numbers import Numbers
 from rarefit.sheets.spelling import find
 from rarefit.text import counted, quoted
 
 _INTERCEPT = re.compile(r"\(?(intercept|const(ant)?|_cons)\)?", re.IGNORECASE)
+_REFERENCE = re.compile(r"([01]([.,]0+)? )?[(\[]?ref(erence|erent|\.)?[)\]]?", re.IGNORECASE)
 _CURVE = re.compile(r"[^=]+ \(([-−\d.,e+]+ vs [-−\d.,e+]+|surface)\)")
 _TIMES = re.compile(r"\s*[:*×]\s*(?!\d)")
 _LEVEL = re.compile(r"^(.*?[^<>!\s])\s*=\s*(.+)")  # `age>=65` names a column, and `size=<=20` a level.
@@ -71,16 +71,19 @@ def _rows_of(label: str, sheet: Sheet) -> Sheet:
 
 
 def _coefficients(sheet: Sheet) -> np.ndarray:
-    """Where a row has none, the logarithm of its odds ratio."""
+    """Where a row has none, the logarithm of its odds ratio. A reference level has 0."""
     if "term" not in sheet or not ("coefficient" in sheet or "odds_ratio" in sheet):
         raise RarefitError(f"{sheet.source} needs the columns 'term', and 'coefficient' or 'odds_ratio'.")
     values = np.full(sheet.n_rows, np.nan)
     for name, convert in (("coefficient", np.asarray), ("odds_ratio", np.log)):
-        numbers = sheet[name].numbers if name in sheet else Numbers(values)
+        if name not in sheet:
+            continue
+        references = [bool(_REFERENCE.fullmatch(cell)) for cell in sheet[name].strings()]
+        numbers = sheet[name].without(filter(_REFERENCE.fullmatch, sheet[name].text.names)).numbers
         if cell := numbers.ambiguous or next(iter(numbers.censored), numbers.unit):
             raise RarefitError(f"{sheet[name].where}: {cell!r} is unclear. Correct it, or give --decimal.")
         with np.errstate(divide="ignore", invalid="ignore"):
-            values = np.where(np.isnan(values), convert(numbers.values), values)
+            values = np.where(np.isnan(values), np.where(references, 0, convert(numbers.values)), values)
     return values
 
 
@@ -95,8 +98,10 @@ def _read_effects(sheet: Sheet) -> dict[str, float]:
             fault = "describes a curve, whose shape is not in the table. Use that run's model.json"
         elif any(factor in counts for factor in factors):
             fault = "is a product of terms. Add it to your sheets as a column, and give the term its name"
-        elif not term or counts[term] > 1 or not np.isfinite(value):
-            fault = "needs one row, with a name, and a coefficient or an odds ratio above 0"
+        elif not term or counts[term] > 1:
+            fault = "needs one row, with a name"
+        elif not np.isfinite(value):
+            fault = "needs a plain number: a coefficient, or an odds ratio above 0 without its interval"
         else:
             continue
         raise RarefitError(f"{sheet.source}, row {row}: the term {quoted([term])} {fault}.")

@@ -22,7 +22,7 @@ from rarefit.model.model import Update
 from rarefit.model.outcome import FEWEST_TO_UPDATE
 from rarefit.model.population import parse_prevalence
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
-from rarefit.options import Options
+from rarefit.options import Options, flag
 from rarefit.report.facts import Facts, versions
 from rarefit.report.pages import evaluation_report
 from rarefit.rows import Predictions
@@ -93,6 +93,7 @@ def update(
 
     updated = _updated(model, new, study, options)
     notes = [*study.notes, *(note for note in before.notes if note.check != "prevalence")]
+    notes += _sampling_notes(model, options)
     counts = count_labels(cases, scheme, rows)
     few = counts["label"][moved[kept] & (counts["positive_patients"] < _ENOUGH_PATIENTS)].tolist()
     notes += [*_notes(updated, moved, few if options.method == "slope" else []), *measured["cv"].notes]
@@ -127,6 +128,17 @@ def _held_out(
     parts = Predictions.stack([fit(fold != k).predict(logits[fold == k]) for k in range(fold.max() + 1)])
     risk, decision = vars(parts.take(np.argsort(np.argsort(fold, kind="stable")))).values()
     return Predictions(risk[:, kept], decision[:, kept] if decision.ndim == 2 else decision)
+
+
+def _sampling_notes(model: Model, options: Options) -> Iterator[Note]:
+    """A model that was corrected for its sampling would take on that of the new rows."""
+    for name in () if options.prevalence or options.sample_weight else ("prevalence", "sample_weight"):
+        if model.options.get(name):
+            message = (
+                f"The model was fitted with {flag(name)}, and the update without it, so its risks now suit "
+                f"these rows as they are. If they are no random sample either, give {flag(name)} again."
+            )
+            yield Note("warning", "sampling", flag(name), message)
 
 
 def _notes(model: Model, moved: np.ndarray, few: list[str]) -> Iterator[Note]:
