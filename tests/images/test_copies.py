@@ -47,6 +47,31 @@ def test_copies_share_a_fold_leave_training_and_are_named(tmp_path, copied, thro
         assert name in note.message and ".png" not in note.shareable
 
 
+@pytest.mark.parametrize("through_file", [False, True])
+def test_a_saved_model_knows_its_images_by_their_pixels_and_not_their_names(
+    tmp_path, film, backbone, through_file
+):
+    for k in range(30):
+        film(tmp_path / f"old/{k % 2}/{k}.png", k)
+        film(tmp_path / f"new/{k % 2}/{k}.png", 100 + k)
+    Image.open(tmp_path / "old/0/0.png").save(tmp_path / "new/0/recompressed.jpg", quality=50)
+    Image.open(tmp_path / "old/1/1.png").resize((70, 60)).save(tmp_path / "new/1/resized.png")
+    old, new = ({"embeddings": tmp_path / f"{name}.parquet"} if through_file else {} for name in "12")
+    for name, source in (("old", old), ("new", new)) if through_file else ():
+        rarefit.embed(tmp_path / name, source["embeddings"], backbone=backbone)
+    rarefit.train(tmp_path / "old", repeats=1, out=tmp_path / "run", **old or {"backbone": backbone})
+
+    run = rarefit.evaluate(tmp_path / "new", model=tmp_path / "run", **new)
+    left_out = run.predictions.query("split == 'excluded'")["image"]
+    assert left_out.tolist() == ["0/recompressed.jpg", "1/resized.png"]
+    assert {"reused_names", "shared_images"} <= {*run.checks["check"]}
+    with pytest.raises(rarefit.RarefitError, match="Every row"):
+        rarefit.evaluate(tmp_path / "old", model=tmp_path / "run", **old)
+    (tmp_path / "run/training_images.csv").write_text("image,patient,hash\na.png,,12\n")
+    with pytest.raises(rarefit.RarefitError, match=r"training_images\.csv is damaged"):
+        rarefit.evaluate(tmp_path / "new", model=tmp_path / "run", **new)
+
+
 def test_drawings_from_one_pattern_are_no_copies_and_a_slow_change_is_no_chain():
     rng, (y, x) = np.random.default_rng(0), np.mgrid[-1:1:128j, -1:1:128j]
     lungs = [np.hypot((abs(x) - 0.42) / rng.uniform(0.26, 0.34), y / 0.7) < 1 for _ in range(100)]

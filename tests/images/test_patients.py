@@ -88,6 +88,29 @@ def test_a_saved_model_is_not_measured_on_new_films_of_its_own_patients(tmp_path
     assert rows["split"].tolist() == ["excluded"] * 2 + ["test"] * 27
 
 
+def test_an_update_finds_patients_in_headers_and_remembers_the_first_ones(tmp_path, backbone, export, film):
+    sheet, images, said = export().assign(patient=paths("code{p}"), y=PATIENT % 2), tmp_path / "images", []
+    for k, patient in enumerate(PATIENT):
+        film(images / f"{k}.dcm", k, spot=patient % 2, PatientID=f"MRN-{patient}")
+    rarefit.train(sheet[:40], "y", images=images, backbone=backbone, repeats=1, out=tmp_path / "run")
+    sheet = sheet.drop(columns="patient")  # The new sheet does not share the first one's codes.
+    run = rarefit.update(tmp_path / "run", sheet[40:80], images=images, out=tmp_path / "new", say=said.append)
+    assert run.predictions["split"].tolist() == ["excluded"] * 2 + ["cv"] * 38
+    assert "Patients: 14, from the DICOM headers" in said and "unfamiliar" in run.predictions
+    assert "'40.dcm', '41.dcm'" in run.checks.set_index("check")["message"]["shared_patients"]
+    rows = rarefit.evaluate(sheet, model=tmp_path / "new", images=images).predictions
+    assert rows["split"].tolist() == ["excluded"] * 81 + ["test"] * 9
+
+
+def test_a_studys_label_on_each_film_points_to_per(tmp_path, backbone, film):
+    for k, patient in enumerate(PATIENT):
+        film(tmp_path / f"images/{k}.dcm", k, StudyInstanceUID=f"1.{patient}")
+    for labels, is_noted in (COIN, True), (VIEW % 2, False):
+        sheet = pd.DataFrame({"file": paths("{k}.dcm"), "y": labels})
+        run = rarefit.train(sheet, "y", images=tmp_path / "images", backbone=backbone, repeats=1)
+        assert ("repeated_labels" in run.checks["check"].tolist()) == is_noted
+
+
 def test_the_sheets_patients_and_the_headers_are_joined(tmp_path, backbone, export):
     sheet = export().assign(patient=np.where(PATIENT < 2, "renamed", paths("P{k}")))
     options = {"images": tmp_path / "images", "backbone": backbone, "repeats": 1}

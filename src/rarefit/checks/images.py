@@ -32,12 +32,13 @@ def check_images(study: Study, images: pd.DataFrame, options: Options, trains: b
     if (options.group or "").lower() != "none":
         study, patients = _find_patients(study, images, options)
         groups = tied(groups, np.arange(len(groups)), patients)
-        cause = f"of a test patient, by {listed(study.clues)} (--group none overrules that)"
+        cause = f"of a patient in the test set, as {listed(study.clues)} show (--group none keeps them)"
         study = _without_test_groups(study, groups, images, "shared_patients", cause)
+    study = study.noting(_repeated_labels(study, images) if trains and options.per is None else ())
     empty = images["row"].duplicated(keep=False) & images["blank"].eq(True)  # Many volumes have empty slices.
     groups, used = _merged(groups, rows, images["copy"].astype("UInt64").mask(empty), len(rows))
     study = study.noting(_copy_notes(study, copy_pairs(images[~empty].assign(tied=used[~empty])), trains))
-    cause = "identical or nearly so to a test image, or of the patient of such a copy"
+    cause = "that is a copy of a test image, or is of the same patient as such a copy"
     study = _without_test_groups(study, groups, images, "identical_images", cause)
     if groups.max() == _stacked(study, "groups").max() and not study.clues:
         return study
@@ -81,6 +82,19 @@ def _find_patients(study: Study, images: pd.DataFrame, options: Options) -> tupl
     return _changed(replace(study, clues=tuple(clues), notes=notes), patients, identified), patients
 
 
+def _repeated_labels(study: Study, images: pd.DataFrame) -> Iterator[Note]:
+    """A study's label, written on the row of each film, counts the studies with more films more often."""
+    studies = images.drop_duplicates("row").set_index("row")["study"].dropna()
+    agree = pd.DataFrame(_labels(study)).groupby(studies).nunique().le(1).all(axis=None)
+    if agree and len(studies) > 1.1 * studies.nunique() > 10:
+        message = (
+            f"{len(studies):,} rows show {studies.nunique():,} DICOM studies, and a study's rows always have "
+            "the same labels. If the labels are the studies', give --per with the study's column (`rarefit "
+            "index` writes one). Otherwise the results count images, and so does the prevalence."
+        )
+        yield Note("note", "repeated_labels", "images", message)
+
+
 def copy_pairs(images: pd.DataFrame) -> pd.DataFrame:
     """Each image with a copy in a later row, which its columns `*_twin` describe. Test rows come last."""
     twins = images.drop_duplicates("copy", keep="last").set_index("copy").add_suffix("_twin")
@@ -92,12 +106,18 @@ def _copy_notes(study: Study, pairs: pd.DataFrame, trains: bool) -> Iterator[Not
     conflict = (np.abs(labels[pairs["row"]] - labels[pairs["row_twin"]]) > 0).any(axis=1)
     for severity, marked, action in (
         ("note", pairs["tied"] & (pairs["row_twin"] < n_training), "Copies were kept in one fold"),
-        ("warning", pairs["row"] >= n_training, "Both are test images, so they count twice. Remove one"),
+        (
+            "warning",
+            pairs["row"] >= n_training,
+            "Test images that repeat count twice. Remove one of each pair",
+        ),
         ("warning", pairs["tied"] & conflict, "Their labels conflict. Check which is right"),
-        ("warning", ~pairs["tied"], "So many share one picture that they were not grouped. Remove them"),
+        ("warning", ~pairs["tied"], "Too many share one picture to fit in one fold. Remove them"),
     ):
         if len(names := (pairs["name"] + " = " + pairs["name_twin"])[marked]):
-            summary = f"Found {counted(len(names), 'image')} identical or nearly so to another. {action}"
+            summary = (
+                f"Found {counted(len(names), 'image')} identical or nearly identical to another. {action}"
+            )
             yield _naming(severity, "identical_images", summary, names)
 
 
@@ -155,8 +175,9 @@ def unfamiliar_rows(images: pd.DataFrame, n_rows: int) -> tuple[Any, list[Note]]
     distance = images.groupby("row")["distance"].mean()
     far = distance[distance > 1].sort_values(ascending=False)
     summary = (
-        f"Found {counted(len(far), 'unfamiliar case')} among {len(distance):,}, unlike about 99% of the "
-        "training images. Do not rely on their risks until you have checked their kind, view and grey scale"
+        f"Found {counted(len(far), 'unfamiliar case')} among {len(distance):,}. Their images are unlike "
+        "those that trained the model, as about 1% of ordinary ones are too. Check the body part, view "
+        "and grey scale before you rely on their risks"
     )
     names = images.sort_values("distance").groupby("row")["name"].last()[far.index]
     severity = "warning" if len(far) > 0.03 * len(distance) or far.max() > 2 else "note"
@@ -195,8 +216,9 @@ def find_shortcuts(
             found = f"only {decimal(worse.min(), 2)}" if len(worse) else "cannot be measured"
             message = (
                 f"{clue} predicts {label!r} by itself (AUROC {decimal(alone, 2)}). The model's AUROC is "
-                f"{decimal(overall, 2)} overall, but {found} among images alike in it, so it may have "
-                "learned how the images were taken. Balance the label within each level, or use one level."
+                f"{decimal(overall, 2)} overall, but {found} among images with the same value of it. So the "
+                "model may have learned how the images were taken, and not the finding. Train on images with "
+                "one value, or with a similar share of positives for each value."
             )
             yield Note("warning", "shortcut", str(label), message)
 

@@ -1,11 +1,11 @@
 """Patients, images and cases that both train and test a model. They leave one of the two sets."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from rarefit.checks.training_images import Recognised
 from rarefit.model import Model
 from rarefit.notes import Note, RarefitError
 from rarefit.options import Options
@@ -52,9 +52,9 @@ def check_overlap(study: Study, trains: bool = True) -> Study:
 
 
 def find_training_rows(
-    model: Model, study: Study, cases: Cases, risk: np.ndarray
+    model: Model, study: Study, cases: Cases, risk: np.ndarray, seen: Recognised
 ) -> tuple[np.ndarray, list[Note]]:
-    """Which `cases` trained a saved model, by the ids in its run folder. `risk` is the model's for them."""
+    """Which `cases` trained a saved model, by its folder's ids and the images `seen`, given its `risk`."""
     trained, notes, sheet, source = np.zeros(len(cases), bool), [], cases.sheet, cases.sheet.source
     if (run := _training_rows(model)) is None:
         return trained, []
@@ -65,6 +65,14 @@ def find_training_rows(
     if (group := study.group_column) and group not in sheet and cases.patient_ids:
         sheet = sheet.adding(group, study.keys(cases)[group])
     keys = {"patient": (model.group_column, group), "id": (model.id_column, study.id_column)}
+
+    def leave_out(shared: np.ndarray, noun: str, column: str) -> None:
+        if (shared := shared & ~trained).any():
+            summary = f"Left out {counted(shared.sum(), 'row')} of {source} whose {noun} trained {model.name}"
+            message = f"{summary}: {quoted(dict.fromkeys(sheet[column].strings()[shared]), 3)}."
+            notes.append(Note("warning", f"shared_{noun}s", source, message, f"{summary}."))
+            trained[shared] = True
+
     for noun, (stored, found) in keys.items():
         if not (stored and stored in run and (name := stored if stored in sheet else found or "") in sheet):
             continue
@@ -73,16 +81,19 @@ def find_training_rows(
         shared, rows, their_rows = _shared_ids(ours, theirs)
         noun = "image" if noun == "id" and holds_images(run[stored]) else noun
         personal = (noun == "id" and run[stored].is_numeric) or traits_of(inputs).notna().any(axis=None)
-        if noun != "image" and _show_strangers(risk[rows], held_out, their_rows, theirs, personal):
+        if noun != "patient" and len(rows) and seen.reused_names:
+            message = f"{source} repeats file names that trained {model.name}, but for other pictures."
+            notes.append(Note("note", "reused_names", source, f"{message} They were taken for new images."))
+        elif noun != "image" and _show_strangers(risk[rows], held_out, their_rows, theirs, personal):
             message = (
                 f"{source} has {len(rows):,} of the ids in {model.name}, but the risks show other people."
             )
             notes.append(Note("note", "none_shared", source, message))
-        elif (shared := shared & ~trained).any():
-            summary = f"Left out {counted(shared.sum(), 'row')} of {source} whose {noun} trained {model.name}"
-            message = f"{summary}: {quoted((ours.names[code] for code in np.unique(ours.codes[shared])), 3)}."
-            notes.append(Note("warning", f"shared_{noun}s", source, message, f"{summary}."))
-            trained |= shared
+        else:  # A patient from the images may be a hash, so the row's id says more.
+            leave_out(shared, noun, name if name in cases.sheet else study.id_column or name)
+    if not any(note.check == "none_shared" for note in notes):
+        leave_out(seen.patients, "patient", str(study.id_column))
+    leave_out(seen.copies, "image", str(study.id_column))
     if trained.any() and trained[cases.labelled].all():
         raise RarefitError(
             f"Every row of {source} has an id, patient or image that trained {model.name}, whose own report "
@@ -96,8 +107,7 @@ def find_training_rows(
 
 
 def _training_rows(model: Model) -> Sheet | None:
-    path = model.file and model.file.name == "model.json" and model.file.with_name("predictions.csv")
-    if not (isinstance(path, Path) and path.is_file()):
+    if not (path := model.run_file("predictions.csv")):
         return None
     run = read_sheet(path, Options(no_header=False, encoding="utf-8", delimiter=",", decimal="."))
     trains = run["split"].strings() == "cv" if "split" in run and "fold" in run else np.zeros(0, bool)

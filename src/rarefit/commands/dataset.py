@@ -35,7 +35,7 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
     """The checked study, and where its rows' vectors will come from. Nothing slow happens here."""
     notes: list[Note] = []
     if isinstance(data, str | Path) and Path(data).is_dir():
-        data, options, notes = _from_class_folders(Path(data), options)
+        data, options, notes = from_class_folders(Path(data), options)
     sheet, options = read_sheet(data, options), options.but(per=None) if options.per == "none" else options
     source = images.open_source(options)
     check_review(options.review, options.out, options.force, options.images)
@@ -75,9 +75,9 @@ def join(
     seen = table["row"][table["row"].isin(rows[trains])]
     groups = seen if study.cases.groups is None else study.cases.groups[seen]
     familiar = images.Familiar.of(joined.vectors, seen.index.to_numpy(), np.asarray(groups))
-    table["distance"] = joined.table(familiar)["distance"]
+    table = table.assign(distance=joined.table(familiar)["distance"], trains=table.index.isin(seen.index))
     per = options.per if options.per != "none" else None
-    if joined.counts.max() > 1:
+    if joined.counts.max() > 1 or joined.joined_by != "file":
         per = images.learn_case_rule(table, per or joined.joined_by)
     facts = {"familiar": familiar, "per": per}
     vectors = joined.take(trains), joined.take(tests)
@@ -97,11 +97,15 @@ def with_images(study: Study, inputs: Inputs, options: Options) -> tuple[Study, 
     return replace(tested, cases=study.cases, used=study.used, test=tested.cases), table
 
 
-def _from_class_folders(folder: Path, options: Options) -> tuple[Source, Options, list[Note]]:
-    table, notes = images.class_folder_sheet(folder)
-    notes = [note for note in notes if (note.check, options.per) != ("patients_unknown", "patient")]
-    if pooled := options.per not in (None, "none"):
-        table["case"] = folder_cases(table, folder, str(options.per), options)[0]["case"]
-    sheet, options = sheet_of_folder(table, folder), options.but(id="image", per="case" if pooled else None)
+def from_class_folders(
+    folder: Path, options: Options, models_rule: str | None = None
+) -> tuple[Source, Options, list[Note]]:
+    """The sheet that a folder with a subfolder for each class stands for, and the options that read it."""
+    (table, notes), rule = images.class_folder_sheet(folder), options.per or models_rule or "none"
+    notes = [note for note in notes if (note.check, rule) != ("patients_unknown", "patient")]
+    if rule != "none":
+        table["case"] = folder_cases(table, folder, rule, options)[0]["case"]
+    sheet = sheet_of_folder(table, folder)
+    options = options.but(id="image", per="none" if rule == "none" else "case")
     roles = {"labels": ("class",), "split": "split" if "split" in table else None}
     return sheet, options.but(**roles | {"images": None if options.embeddings else folder}), notes

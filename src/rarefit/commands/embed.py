@@ -32,6 +32,6 @@ def embed(
     with new_file(out, options.force) as path:
         vectors = joined.take(joined.found)
         write_embeddings(
-            path, ids[joined.found].tolist(), vectors, joined.provenance, **facts[list(HEADERS)], **rare
+            path, ids[joined.found].tolist(), vectors, joined.provenance, **facts[[*HEADERS, "hash"]], **rare
         )
     return joined.notes

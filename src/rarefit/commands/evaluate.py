@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ import pandas as pd
 
 from rarefit.checks import check_overlap, count_labels
 from rarefit.checks.overlap import find_training_rows
-from rarefit.commands.dataset import with_images
+from rarefit.checks.training_images import recognise
+from rarefit.commands.dataset import from_class_folders, with_images
 from rarefit.commands.output import check_review
 from rarefit.commands.predict import Inputs, read_inputs, read_new_sheet, with_models_cases
 from rarefit.commands.results import Split, measure_splits
@@ -102,8 +104,8 @@ def evaluate(
         raise RarefitError("--scale describes --scores. Give it once, or once for each of them.")
     models = [read_model(model) for model in options.model]
     seer = next((k for k, model in enumerate(models) if model.embedding), None)  # The first to read images.
-    check_review(options.review, options.out, options.force, options.images)
     study, options = read_outcomes(data, models, options)
+    check_review(options.review, options.out, options.force, options.images)
     for line in study.describe(patients=seer is None):
         say(line)
     population = parse_prevalence(options.prevalence, study.scheme.names, study.scheme.task)
@@ -121,7 +123,7 @@ def evaluate(
     progress("Measuring", 1, 1)
     notes = [*study.notes, *(note for one in rivals for note in one.notes), *measured["test"].notes]
     if images is not None:
-        notes += review_images(images, [split], study, tables, models[seer or 0], options)
+        notes += review_images(images, [split], study, tables, models[seer or 0], options, trains=False)
     cases = split.cases.take(usable)
     counts = count_labels(cases, study.scheme, rows_of(cases, options))
     results = {"measured": measured, "threshold_rule": first.rule}
@@ -139,12 +141,15 @@ def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tu
     if not (models or options.labels):
         raise RarefitError("Say which columns hold the true labels, with --labels.")
     model, notes = models[0] if models else None, list[Note]()
+    if model and model.embedding and isinstance(data, str | Path) and Path(data).is_dir():
+        data, options, notes = from_class_folders(Path(data), options, model.per)
     sheet = read_new_sheet(model, data, options) if model else read_sheet(data, options)
     if model:
         options.refuse("class_order", "cannot change the classes of a saved model")
         options = with_models_cases(next((one for one in models if one.embedding), model), sheet, options)
         timed = next((one for one in models if one.horizon), model)
-        options, notes = _with_models_horizon(_with_models_patients(options, model, sheet), timed, sheet)
+        options, timing = _with_models_horizon(_with_models_patients(options, model, sheet), timed, sheet)
+        notes += timing
         options = options if model.labels or options.labels else options.but(labels=tuple(model.names))
     scores = {one.replace(_PLACEHOLDER, name) for one in {*options.scores} - {_PLACEHOLDER} for name in sheet}
     read = [name for name in (*scores, *(name for one in models for name in one.columns)) if name in sheet]
@@ -223,7 +228,8 @@ def score_model(model: Model, study: Study, options: Options, progress: Progress
     inputs = read_inputs(model, cases.sheet, own if for_another else options, progress)
     predictions = model.score(inputs.features).spread(inputs.usable)
     keyed, images = with_images(study, inputs, options)
-    trained, notes = find_training_rows(model, keyed, evaluated(keyed), predictions.risk)
+    seen = recognise(model, images, len(cases), by_patient=(options.group or "").lower() != "none")
+    trained, notes = find_training_rows(model, keyed, evaluated(keyed), predictions.risk, seen)
     risk = np.where(trained[:, None], np.nan, predictions.risk[:, kept])
     notes = [*inputs.notes, *notes, _assumed_prevalence(model, options)]
     scored = Scored(

@@ -150,7 +150,8 @@ def folder_cases(table: pd.DataFrame, folder: Path, rule: str, options: Options)
 
 def sheet_of_folder(table: pd.DataFrame, folder: Path) -> Sheet:
     sheet = read_sheet(table)
-    return replace(sheet, origin=replace(sheet.origin, source=file_name(folder)))
+    origin = replace(sheet.origin, source=file_name(folder))
+    return replace(sheet, columns={n: replace(c, origin=origin) for n, c in sheet.items()}, origin=origin)
 
 
 def with_models_cases(model: Model, sheet: Sheet, options: Options) -> Options:

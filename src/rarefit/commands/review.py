@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit.checks.images import acquisition_columns, copy_pairs, find_shortcuts, unfamiliar_rows
+from rarefit.checks.training_images import training_table
 from rarefit.commands.output import new_file
 from rarefit.commands.results import Split
 from rarefit.commands.study_design import rows_of
@@ -24,10 +25,20 @@ from rarefit.sheets import Study
 from rarefit.text import counted, percent
 
 _SHOWN, _ERRORS, _MOST_LABELS = 12, 3, 100
+_FAMILIARITY = (
+    "The images least like the training set. About 1 in 100 ordinary images lies beyond the limit, where a "
+    "new one is marked unfamiliar. Look for another body part or view, a bad exposure or an inverted image."
+)
 
 
 def review_images(
-    images: pd.DataFrame, splits: Sequence[Split], study: Study, tables: Any, model: Model, options: Options
+    images: pd.DataFrame,
+    splits: Sequence[Split],
+    study: Study,
+    tables: Any,
+    model: Model,
+    options: Options,
+    trains: bool = True,
 ) -> list[Note]:
     """Adds to `tables`. The `images`' rows are those of predictions.csv."""
     notes, start, table, names = list[Note](), 0, tables["predictions"], study.scheme.names
@@ -38,9 +49,11 @@ def review_images(
         own = slice(start, start := start + len(rows))
         outcomes.iloc[own] = np.column_stack([rows.indicator(k) for k in range(risks.shape[1])])
         notes += find_shortcuts(split.cases.sheet, columns, images, outcomes.iloc[own], risks.iloc[own])
-        if split.name == "test" and model.familiar:
+        if (split.name == "test" or not trains) and model.familiar:
             table["unfamiliar"], found = unfamiliar_rows(images[images["row"] >= own.start], len(table))
             notes += found
+    if trains:
+        tables |= training_table(images[images["trains"]])
     if len(pairs := copy_pairs(images)):
         tables["copies"] = pd.DataFrame({"image": pairs["name"], "copy_of": pairs["name_twin"]})
     if options.review and model.embedding and model.embedding.recipe:
@@ -62,7 +75,7 @@ def _page(
     for name in outcomes.columns[:_MOST_LABELS]:
         have, lack = (risks[name][outcomes[name] == y].dropna() for y in (1, 0))
         worst = pd.concat([have.nsmallest(_ERRORS), lack.nlargest(_ERRORS)])
-        remarks = np.where(worst.index.isin(have.index), "Has it, risk ", "Does not, risk ")
+        remarks = np.where(worst.index.isin(have.index), "Positive, risk ", "Negative, risk ")
         errors.append(show(name, middle.loc[worst.index], map(add, remarks, map(percent, worst))))
     sample = images.sample(min(_SHOWN, len(images)), random_state=0)
     both = pairs.head(_SHOWN)[["name", "path", "name_twin", "path_twin"]].to_numpy().reshape(-1, 2)
@@ -73,10 +86,10 @@ def _page(
         Section("Inputs", [show("A random sample: check the grey scale and the orientation", sample, [])]),
         Section("Errors", [Paragraph("Each label’s most confident misses and false alarms."), *errors]),
         Section("Copies", [show(f"{counted(len(pairs), 'pair')} found", twins, numbers)]),
-        Section("Least familiar", [show("New images beyond the limit are marked unfamiliar", far, limits)]),
+        Section("Least familiar", [Paragraph(_FAMILIARITY), show("The farthest first", far, limits)]),
     ]
     care = Card("Patient data", ["This page holds patients’ images. Keep it as you keep the data."], True)
-    reading = Card("How to read it", ["A volume, or a case of several images, is shown by its middle one."])
+    reading = Card("How to read it", ["A volume, or a case of several images, is shown by its middle image."])
     lead = f"A few of the {counted(len(images), 'image')}, as the network sees them."
     return Page("Review", "Images to review", lead, [], [care, reading], None, sections, holds_rows=True)
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from rarefit.checks import count_labels
+from rarefit.checks.training_images import training_table
 from rarefit.commands.evaluate import evaluated, positions_in, read_outcomes, score_model, scored_rows
 from rarefit.commands.load import load
 from rarefit.commands.results import Split, measure_splits
+from rarefit.commands.review import review_images
 from rarefit.commands.run import Run, start
 from rarefit.commands.study_design import rows_of
 from rarefit.metrics.measure import CrossValidation
@@ -59,13 +61,15 @@ def update(
     elif "threshold" not in options.given:
         options = options.but(threshold=str(model.options.get("threshold", options.threshold)))
     rule, scheme, old = ThresholdRule.parse(options.threshold), study.scheme, model.outcome
-    for line in study.describe():
+    for line in study.describe(patients=model.embedding is None):
         say(line)
     kept, population = positions_in(model, study, options), np.full(len(model.names), np.nan)
     population[kept] = parse_prevalence(options.prevalence, scheme.names, scheme.task)
     before = score_model(model, study, options, progress)
     assert before.inputs is not None
     study = before.study or study
+    if model.embedding:
+        say(study.describe_patients())
     usable = scored_rows(study, before) & evaluated(study).labelled
     cases = evaluated(study).take(usable)
     rows = widened = rows_of(cases, options)
@@ -97,6 +101,9 @@ def update(
     counts = count_labels(cases, scheme, rows)
     few = counts["label"][moved[kept] & (counts["positive_patients"] < _ENOUGH_PATIENTS)].tolist()
     notes += [*_notes(updated, moved, few if options.method == "slope" else []), *measured["cv"].notes]
+    if (images := before.images) is not None:
+        notes += review_images(images, [split], study, tables, model, options, trains=False)
+        tables |= training_table(images[usable[images["row"]]], updated=model)
     facts = Facts.of("update", options, study, cases, counts, notes, stated, measured=measured)
     draw = partial(evaluation_report, facts, model.title, updated)
     return Run(tables | {"labels": counts}, notes, draw, load(updated), measured).saved_as_asked(options)

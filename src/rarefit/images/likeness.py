@@ -65,6 +65,38 @@ def find_copies(vectors: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarra
     return prints[np.unique(groups, return_index=True)[1]][groups][image]
 
 
+def perceptual_hashes(thumbnails: np.ndarray) -> list[str]:
+    """The signs of 16 x 16 cosine coefficients, in hexadecimal. Recompressing or resizing changes few.
+
+    The four lowest frequencies are left out, since images of one kind share them.
+    """
+    waves = np.cos(np.pi * np.outer(np.arange(4, 20), np.arange(48) + 0.5) / 48)
+    return [np.packbits(waves @ one @ waves.T > 1e-6).tobytes().hex() for one in thumbnails]
+
+
+def hash_distances(first: pd.Series, second: pd.Series) -> np.ndarray:
+    """The share of bits in which each pair of hashes differs. That of unrelated images is near a half."""
+    return (_signs(first) != _signs(second)).mean(axis=1)
+
+
+def have_copies(hashes: pd.Series, known: pd.Series) -> np.ndarray:
+    """Which hashes lie close to a known one. They must be closer where the known ones are alike."""
+    distinct, best = known.drop_duplicates(), np.zeros(len(hashes))
+    sample = _signs(distinct.iloc[:: len(distinct) // 200 + 1])
+    apart = (1 - (sample @ sample.T)[np.triu_indices(len(sample), 1)] / 256) / 2
+    cut, signs = min(1 / 8, np.quantile(apart, 0.05) / 3 if len(apart) else 1), _signs(hashes)
+    for start in range(0, len(distinct), 4096):
+        block = _signs(distinct.iloc[start : start + 4096])
+        for rows in in_row_blocks(len(signs), len(block)):
+            best[rows] = np.maximum(best[rows], (signs[rows] @ block.T).max(axis=1))
+    return (1 - best / 256) / 2 <= cut
+
+
+def _signs(hashes: pd.Series) -> np.ndarray:
+    bits = np.unpackbits(np.frombuffer(bytes.fromhex("".join(hashes)), np.uint8))
+    return 2 * bits.reshape(-1, 256).astype(np.float32) - 1
+
+
 def _by_vectors(vectors: np.ndarray) -> np.ndarray:
     """Copies are far nearer than an image's eighth neighbour. In few dimensions, chance gets nearer too."""
     points = _whitened(vectors, 256)

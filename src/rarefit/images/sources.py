@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarefit.images.folders import HEADERS, IDENTIFIERS, read_headers, survey_folder
-from rarefit.images.likeness import Familiar, find_copies
+from rarefit.images.likeness import Familiar, find_copies, perceptual_hashes
 from rarefit.images.matching import (
     MISSING,
     Gaps,
@@ -42,7 +42,7 @@ class Joined:
     """The images of some ids, in the ids' order: a row of `vectors` and of `facts` for each that is `found`.
 
     `facts` holds `row` (the id's position), `name`, `place` (the path that may hold a patient) and `HEADERS`,
-    whose identifiers are a `pseudonym`. Image files add `path`, and a grey 48 x 48 thumbnail each.
+    whose identifiers are a `pseudonym`, and a perceptual `hash`. Image files add `path` and grey thumbnails.
     `summary` tells the user where the vectors came from. It is no note, since it changes with the cache.
     """
 
@@ -210,6 +210,7 @@ class _Images(Source):
         progress("Finding the backbone", 1, 1)
         paths = {row: self.root / names[k] for row, k in enumerate(positions.tolist()) if k != MISSING}
         vectors, thumbnails, facts, n_new = embed_files(paths, recipe, options, gaps, progress)
+        facts["hash"] = pd.Series(perceptual_hashes(thumbnails), dtype="str").mask(facts["blank"])
         provenance = Provenance(dimension=vectors.shape[1], recipe=recipe, revised=facts["revised"].any())
         notes = gaps.notes() + pixel_notes(facts, gaps.ids, recipe)
         if skipped := [names[k] for k in np.setdiff1d(range(len(self.names), len(names)), positions)]:
@@ -241,7 +242,7 @@ class _Embeddings(Source):
 
     @cached_property
     def headers(self) -> pd.DataFrame:
-        return self.file.facts.reindex(columns=[*HEADERS, "blank", "copy"])
+        return self.file.facts.reindex(columns=[*HEADERS, "hash", "blank", "copy"])
 
     def _read(self, positions: np.ndarray, gaps: Gaps, progress: Progress) -> Joined:
         vectors, faults = self.file.read(positions, progress)

@@ -86,6 +86,11 @@ class Model(Stored):
         file = self.file or Path("model")
         return file.parent.name if file.name == "model.json" else file.stem
 
+    def run_file(self, name: str) -> Path | None:
+        """A file of the run folder that the model was opened from, if it has that file."""
+        in_folder = self.file and self.file.name == "model.json" and self.file.with_name(name).is_file()
+        return self.file.with_name(name) if self.file and in_folder else None
+
     @property
     def title(self) -> str:
         kind = "imported equation" if self.imported_from else "model"
