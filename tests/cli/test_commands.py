@@ -75,6 +75,14 @@ def test_train_says_how_it_read_then_progress_then_results(cli, tmp_path):
     assert re.search(".*".join(map(re.escape, order)), result.out, re.DOTALL)
 
 
+def test_the_terminal_is_brief_and_gives_the_calibration_slope(cli):
+    pd.read_csv("sheet.csv").eval("y = 1 * (a + b > 0)").drop(columns="b").to_csv("even.csv", index=False)
+    shown = cli("train even.csv --labels y --out run").out
+    slope = pd.read_csv("run/metrics.csv").set_index("metric")["value"]["calibration_slope"]
+    assert shown.count("Fitting") == 1 and "effects.csv" not in shown
+    assert re.search(rf"O/E +Slope .*\n.*\ny .* {slope:.3f} ", shown)
+
+
 def test_another_process_writes_the_same_files_as_python_and_needs_no_scikit_learn(cli, tmp_path):
     arguments = ["-X", "importtime", "-m", "rarefit", "train", "sheet.csv", "--labels", "y", "--out", "typed"]
     imported = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stderr
@@ -117,7 +125,8 @@ def test_odds_ratios_are_shown_only_where_they_have_intervals(cli):
 
 
 def test_demo_and_audit(cli):
-    assert "diagnosis" in cli("demo --out demo").out
+    before, _, after = cli("demo --out demo").out.partition("Cross-validated results")
+    assert "diagnosis" in before and "AUROC" in after and "Warning" not in after
     assert pd.read_csv("demo/metrics.csv").set_index("metric")["value"]["auroc"] > 0.98
     assert re.search(r"\ny +200 +\d+ +100 ", cli("audit sheet.csv --out audit").out)
 

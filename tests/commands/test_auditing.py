@@ -42,3 +42,13 @@ def test_nih_leak(shared):
 
     assert warnings("valid-small.csv") == ["197 shared patients", "198 shared images"]
     assert warnings("test.csv") == []
+
+
+def test_an_audit_says_what_training_would_do_and_keeps_its_counts(clinic):
+    said = []
+    run = audit(clinic[:300], "died", test=clinic[290:], say=said.append)
+    page = run.draw()["report.html"].partition("</header>")[0]
+    assert run.labels["rows"].item() == 300 and "excluded" not in " ".join(said)
+    assert "10 rows would leave the training set" in page and "left the" not in page
+    clean = audit(clinic[:300], "died", test=clinic[300:]).draw()["report.html"].partition("</header>")[0]
+    assert "No patient is shared" in clean and "would leave" not in clean

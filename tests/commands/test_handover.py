@@ -64,7 +64,7 @@ def test_the_paired_auroc_interval_is_delongs():
     assert found["value"]["net_benefit"] == pytest.approx(benefit[0] - benefit[1])
     assert found["value"]["log_loss"] == pytest.approx(log_loss(y, sheet["new"]) - log_loss(y, sheet["old"]))
     assert "“new” is better than “old” in AUROC, Brier score, log loss and net benefit." in page
-    assert "ROC curves: old and new" in page
+    assert "ROC curves for died: old and new" in page
 
 
 def test_paired_intervals_cover_with_repeated_patients():

@@ -51,7 +51,7 @@ def test_a_worked_example_in_words():
         "Of 1,000 patients, the model flags 230: 150 rightly and 80 wrongly. It misses 50 of the 200" in text
     )
     assert "Positive 15 found 5 missed Negative 8 false alarms 72 rightly left alone" in text
-    assert "counts one miss as 4.0 false alarms" in text
+    assert "count one miss as 4.0 false alarms" in text
 
 
 def test_misses_of_a_very_rare_label_are_not_rounded_away():
@@ -95,7 +95,7 @@ def test_the_forest_plot_states_each_ratio_for_a_sensible_step(sheet):
 def test_the_methods_say_what_was_done(sheet):
     text = report(rarefit.train(sheet, labels="died", penalty="firth", threshold="sensitivity=0.9", folds=4))
     assert "Firth’s penalised likelihood" in text
-    assert "4-fold cross-validation, repeated 10 times, with all rows of a patient in one fold" in text
+    assert "4-fold cross-validation, repeated 10 times (seed 0). All rows of a patient" in text
     assert "chosen to reach a sensitivity of 90%" in text
     assert "placeholder" not in text and "splines" not in text
 
@@ -161,12 +161,12 @@ def test_the_assumed_prevalence_is_stated_for_each_label(train_clinic, clinic):
     assert "assume a prevalence of 1.0% for died, and otherwise the prevalence in these rows" in report(run)
     text = report(rarefit.evaluate(clinic, model=run.model))
     assert f"assume a prevalence of 1.0% for died and {clinic['relapsed'].mean():.1%} for relapsed" in text
-    assert "If their cases were oversampled, give --prevalence" in text
+    assert "were oversampled too, give --prevalence" in text
 
 
 def test_the_methods_say_on_which_rows_a_threshold_was_searched(train_clinic, clinic):
     model = train_clinic(threshold="youden").model
-    assert "Youden’s index on held-out training rows" in report(rarefit.evaluate(clinic, model=model))
+    assert "Youden’s index on the model’s training rows" in report(rarefit.evaluate(clinic, model=model))
     assert "F1 on these same rows" in report(rarefit.evaluate(clinic, model=model, threshold="f1"))
 
 
@@ -174,3 +174,44 @@ def test_a_label_that_cannot_be_validated_shows_no_flags_in_a_thousand(train_cli
     three = clinic.assign(died=clinic.index.isin(clinic["age"].nlargest(3).index).astype(int))
     text = report(train_clinic(data=three))
     assert "could not be measured" in text and "Of 1,000" not in text
+
+
+def openings(run):
+    """Each section's first paragraph."""
+    sections = re.findall(r"<section.*?<h2.*?>(.*?)</h2>(.*?)</p>", run.draw()["report.html"], re.DOTALL)
+    return {words(title): words(text) for title, text in sections}
+
+
+def test_each_section_opens_with_its_finding(sheet):
+    muddled = sheet.assign(
+        age=sheet["age"].mask((sheet.index >= 300) & (sheet["ward"] == "west"), 150 - sheet["age"])
+    )
+    run = rarefit.train(sheet[:300], "died", test=muddled[300:], compare=True, subgroup="ward", repeats=1)
+    found = openings(run)
+    assert found["Data"].startswith("Of 600 rows, the analysis used 300 for training and 300 for testing.")
+    assert re.match("The AUROC is .* The risks are too high on average.* too extreme", found["Test set"])
+    assert "No calibration slope could be estimated" in found["Cross-validation"]
+    assert "on average" not in found["Cross-validation"]
+    assert found["Weighting"].startswith("The final model uses no class weights.")
+    assert found["Comparison"].endswith("The final model uses no class weights.")
+    assert re.search("worst in “ward=west”.* 2 groups compared, that is beyond chance", found["Subgroups"])
+    assert re.match(r"The checks raised \d warnings, on calibration", found["Checks"])
+
+
+def test_the_comparison_names_the_best_strategy_and_the_one_in_use(train_clinic):
+    run = train_clinic("grade", compare=True, strategy="ovr", repeats=1)
+    loss = run.comparison.query(
+        "label == 'macro' and metric == 'log_loss' and ~variant.str.contains('minus')"
+    )
+    finding = openings(run)["Comparison"]
+    assert f"“{loss.set_index('variant')['value'].idxmin()}” gives the best risks" in finding
+    assert finding.endswith("The final model uses “ovr”, as --strategy asked.")
+
+
+def test_the_first_screen_names_the_worst_problem_of_a_kind():
+    y = (np.arange(1000) % 10 == 0) * 1
+    scores = pd.DataFrame(
+        {"a": y, "b": y, "c": y, "a_p": 0.2 + y / 9, "b_p": 0.6 + y / 9, "c_p": 0.3 + y / 9}
+    )
+    page = rarefit.evaluate(scores, ["a", "b", "c"], scores="{label}_p").draw()["report.html"]
+    assert re.findall(r"overstate risk for (\w)", page.partition("</header>")[0]) == ["b"]

@@ -38,6 +38,8 @@ def test_the_run_folder_has_the_promised_files_and_columns(folder):
         "metrics.csv": "split,label,metric,value,low,high",
         "predictions.csv": "visit_id,patient_id,split,fold,died_risk,died_flag,died_observed",
         "labels.csv": "label,rows,positives,patients,positive_patients,prevalence,w_pos,w_neg",
+        "table1.csv": "column,level,statistic,training,training: positive,training: negative",
+        "flow.csv": "set,step,removed,remaining",
         "checks.csv": "severity,check,subject,message",
         "effects.csv": "label,term,coefficient,standard_error,odds_ratio,low,high",
     }

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 import rarefit
 from rarefit.commands.run import Run
 from rarefit.explain.heatmaps import HeatMaps
+from rarefit.metrics.names import METRICS
 from rarefit.report.heatmaps import heat_map_files
 
 MARKUP = ["<b>Mass</b> & co", "=1+1", r"$\notacommand$", "CT/MRI", "</script><img src=x>'\""]
@@ -125,7 +126,31 @@ def test_the_slider_gives_the_counts_of_the_rows(browser, sheet, tmp_path, preva
             dots = [path.get_attribute("d").count("M") for path in page.locator(".slider path").all()]
             assert dots == pytest.approx(1000 * np.array([found, missed, alarms, cleared]), abs=1)
             assert sum(dots) == 1000
+            assert f"flags {dots[0] + dots[2]} of 1,000 and misses" in page.inner_text(".slider")
         assert len(seen) == 3
+
+
+@pytest.mark.parametrize(
+    "options", [{"repeats": 1}, {"repeats": 3, "threshold": "youden", "prevalence": 0.01}]
+)
+def test_the_untouched_slider_shows_the_numbers_of_the_table(browser, sheet, tmp_path, options):
+    """The risks of a rare label without signal hardly vary, so that each fold's own threshold matters."""
+    labels = {f"rare{k}": (np.random.default_rng(k).permutation(300) < 16) * 1 for k in range(4)}
+    run = rarefit.train(sheet.assign(**labels), labels=[*labels, "y"], features=["a", "b"], **options)
+    grid = run.measured["cv"].grid.groupby("label")
+    assert grid["sensitivity"].diff().max() < 1e-9 and grid["specificity"].diff().min() > -1e-9
+    with opened(browser, run.save(tmp_path / "run")) as page:
+        drawers = page.locator("details:has(.slider):has-text('Confusion matrix')").all()
+        for drawer in drawers:
+            shown = {
+                f.get_attribute("data-show"): f.text_content() for f in drawer.locator("[data-show]").all()
+            }
+            tables = " ".join(" ".join(drawer.locator(".table :is(th, td)").all_text_contents()).split())
+            for name in ("threshold", "sensitivity", "specificity", "ppv", "npv"):
+                assert f"{METRICS[name].meaning} {shown[name]} " in tables
+            assert "{tp} found {fn} missed Negative {fp} false alarms {tn} rightly".format(**shown) in tables
+            assert "the model flags {flagged}:".format(**shown) in drawer.text_content()
+        assert len(drawers) >= 3
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,9 @@ BY_CHANCE = 1e-9  # Small enough that a million tries of level against label rai
 _FEW_VALUES = 16  # Numbers that take no more values may be codes, and are searched level by level.
 _RANKED_ROWS = 2_500
 
+Clue = tuple[str, float]
+"""What was seen, and the AUROC that it alone gives."""
+
 _ACTION = "It was kept. If it is recorded after the outcome, or derived from it, leave it out with --ignore."
 
 
@@ -52,9 +55,10 @@ def find_giveaways(study: Study) -> list[Note]:
     ranking = _Ranking(targets)
     notes = []
     for name, kind in study.features.items():
-        if clue := next(_clues(cases.sheet[name], kind, labels, ranking), None):
+        if clues := list(_clues(cases.sheet[name], kind, labels, ranking)):
+            clue, strength = clues[0][0], max(strength for _, strength in clues)
             message = f"{name!r} may give the outcome away (leakage): {clue}. {_ACTION}"
-            notes.append(Note("warning", "leakage", name, message))
+            notes.append(Note("warning", "leakage", name, message, gravity=strength))
     return notes
 
 
@@ -83,7 +87,7 @@ class _Ranking:
         return np.where(n_pairs, wins / np.maximum(n_pairs, 1), 0.5)
 
 
-def _clues(column: Column, kind: Kind, labels: _Labels, ranking: _Ranking) -> Iterator[str]:
+def _clues(column: Column, kind: Kind, labels: _Labels, ranking: _Ranking) -> Iterator[Clue]:
     n_values = len(column.numbers.distinct[0]) if kind == "number" else 0
     if n_values <= _FEW_VALUES:
         yield from _level_clues(column.categories, labels, named=n_values <= 2)
@@ -95,16 +99,17 @@ def _clues(column: Column, kind: Kind, labels: _Labels, ranking: _Ranking) -> It
         yield from _level_clues(blanks, labels, named=True, blanks=True)
 
 
-def _ranking_clues(auroc: np.ndarray, labels: _Labels) -> Iterator[str]:
+def _ranking_clues(auroc: np.ndarray, labels: _Labels) -> Iterator[Clue]:
     """One class of many often stands apart on an honest measurement, so there it takes half of them."""
     strength = np.maximum(auroc, 1 - auroc)
     n_telling, label = np.count_nonzero(strength >= TELLING_AUROC), strength.argmax()
     if n_telling >= (len(labels.names) / 2 if labels.classes else 1):
         values = "higher" if auroc[label] > 0.5 else "lower"
-        yield f"alone, its {values} values pick out {labels.names[label]!r} with AUROC {strength[label]:.3f}"
+        clue = f"alone, its {values} values pick out {labels.names[label]!r} with AUROC {strength[label]:.3f}"
+        yield clue, strength[label]
 
 
-def _level_clues(levels: Levels, labels: _Labels, named: bool, blanks: bool = False) -> Iterator[str]:
+def _level_clues(levels: Levels, labels: _Labels, named: bool, blanks: bool = False) -> Iterator[Clue]:
     """Levels in which a label is nearly always positive, or never, beyond chance.
 
     At the ends of a numeric score that is to be expected, so a level that is not `named` must also hold
@@ -127,8 +132,8 @@ def _level_clues(levels: Levels, labels: _Labels, named: bool, blanks: bool = Fa
             always & ((covered >= 0.5) | abrupt),
             never & (rows >= 0.9 * (rows.sum(axis=0) - total)),
         )
+    gap = positives / np.maximum(total, 1) - (rows - positives) / np.maximum(rows.sum(axis=0) - total, 1)
     if blanks and not labels.classes:
-        gap = positives / total - (rows - positives) / (rows.sum(axis=0) - total)
         variance = rows.prod(axis=0) / rows.sum(axis=0) ** 2 / (total * (1 - prevalence))
         wide = (np.abs(gap) > TELLING_BLANKS) & (rows == rows.min(axis=0))
         always |= wide & (gap**2 > -2 * np.log(BY_CHANCE) * variance)
@@ -136,7 +141,8 @@ def _level_clues(levels: Levels, labels: _Labels, named: bool, blanks: bool = Fa
         if found.any():
             level, label = np.unravel_index(np.argmax(rows * found), found.shape)
             state = levels.names[level] if blanks else quoted([levels.names[level]])
-            yield (
+            clue = (
                 f"where it is {state}, {labels.names[label]!r} is positive in {positives[level, label]:,} of "
                 f"{rows[level, label]:,} rows, against {prevalence[label]:.1%} overall"
             )
+            yield clue, (1 + abs(gap[level, label])) / 2

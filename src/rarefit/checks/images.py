@@ -130,7 +130,8 @@ def _without_test_groups(
     summary = f"Left out {counted(leaked.sum(), 'training row')} with an image {cause}"
     note = _naming("warning", check, summary, images["name"][images["row"].isin(np.flatnonzero(leaked))])
     notes = [note for note in study.notes if note.check != "none_shared"]
-    return replace(study, notes=notes).exclude(leaked[study.used], note)
+    reason = "whose patient is also" if check == "shared_patients" else "linked to a copy of an image"
+    return replace(study, notes=notes).exclude(leaked[study.used], note, reason=f"{reason} in the test set")
 
 
 def _naming(severity: Any, check: str, summary: str, names: pd.Series) -> Note:
@@ -220,7 +221,7 @@ def find_shortcuts(
                 "model may have learned how the images were taken, and not the finding. Train on images with "
                 "one value, or with a similar share of positives for each value."
             )
-            yield Note("warning", "shortcut", str(label), message)
+            yield Note("warning", "shortcut", str(label), message, gravity=alone)
 
 
 def _ranked(y: pd.Series, score: pd.Series, level: np.ndarray) -> pd.DataFrame:

@@ -47,7 +47,7 @@ def check_overlap(study: Study, trains: bool = True) -> Study:
         )
         message = f"{summary}: {quoted((our_ids.names[code] for code in our_ids.codes[np.sort(rows)]), 3)}."
         note = Note("warning", f"shared_{noun}s", theirs.source, message, f"{summary}.")
-        study = study.exclude(shared[study.used], note)
+        study = study.exclude(shared[study.used], note, reason=f"whose {noun} is also in the test set")
     return study
 
 

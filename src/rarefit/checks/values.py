@@ -26,7 +26,7 @@ def find_doubtful_values(study: Study) -> Iterator[Note]:
                 f"{name!r} is 0 in {counted(counts[0], 'row')}, far below its other values, which start at "
                 f"{values[1]:.6g}. If 0 means not measured, pass --missing-code {f'{name}=0'!r}."
             )
-            yield Note("warning", "zeros", name, message)
+            yield Note("warning", "zeros", name, message, gravity=counts[0])
 
 
 def _zero_stands_apart(values: np.ndarray, counts: np.ndarray) -> bool:

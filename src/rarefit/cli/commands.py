@@ -172,10 +172,14 @@ def _run_into_folder(name: str, command: Callable[..., "Run"], *arguments: Any, 
         run = command(*arguments, **options, **watch)
         watch["progress"]("Writing the report" if run.tables else "Writing the model", 0, 1)
         run.save(out, force)
-    # The lines on how the sheet was read have named the columns left out.
-    show_findings([note for note in run.notes if note.check not in LEFT_OUT], "note")
-    show_results(run)
-    show_findings(run.notes, "warning")
+    # The columns left out were named on reading the sheet, and the odds ratios' note goes with their table.
+    show_findings([note for note in run.notes if note.check not in (*LEFT_OUT, "odds_ratios")], "note")
+    if name == "demo":  # Its warnings ask nothing of the user. Otherwise they come last, to be seen.
+        show_findings(run.notes, "warning")
+        show_results(run)
+    else:
+        show_results(run)
+        show_findings(run.notes, "warning")
     if review:
         say(f"Wrote {review}, which shows patients' images")
     elif name in ("train", "evaluate") and (options.get("images") or Path(arguments[0]).is_dir()):

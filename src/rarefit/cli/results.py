@@ -12,11 +12,19 @@ from rarefit.cli.text import printable
 from rarefit.commands.run import Run
 from rarefit.metrics.measure import Measured
 from rarefit.metrics.names import METRICS
-from rarefit.report.comparisons import verdicts
+from rarefit.notes import Note
+from rarefit.report.findings import subgroup_findings, verdicts
 from rarefit.text import quoted, ratio_style
 
 _TITLES = {"cv": "Cross-validated results (95% intervals)", "test": "Test results (95% intervals)"}
-_HEADLINE = ("auroc", "average_precision", "observed_over_expected", "sensitivity", "ppv")
+_HEADLINE = (
+    "auroc",
+    "average_precision",
+    "observed_over_expected",
+    "calibration_slope",
+    "sensitivity",
+    "ppv",
+)
 _COMPARED = ("learners", "error", "auroc", "log_loss", "observed_over_expected", "seconds")
 _MANY_EFFECTS = 40
 
@@ -25,7 +33,7 @@ def show_results(run: Run) -> None:
     if "labels" in run.tables and not run.measured:
         _show_labels(run.labels)
     if "effects" in run.tables:
-        _show_odds_ratios(run.effects)
+        _show_odds_ratios(run.effects, run.notes)
     for split, measured in run.measured.items():
         _show_metrics(_TITLES[split], measured)
         if measured.confusion is not None:
@@ -37,10 +45,13 @@ def show_results(run: Run) -> None:
         if len(measured.comparison):
             _show_comparison(measured)
         if len(measured.subgroups):
-            _show_subgroups(measured.subgroups)
+            _show_subgroups(measured)
     for measured in list(run.measured.values())[:1]:
         shortened = (METRICS[name] for name in _HEADLINE if METRICS[name].short)
         say(" ".join(f"{metric.short}: {metric.name.lower()}." for metric in shortened), "dim")
+        say(
+            "O/E and the slope are 1 when the risks are right. PPV: the share of flags that are right.", "dim"
+        )
         if measured.confusion is None:
             _show_thresholds(measured.counts)
     if run.explanation is not None:
@@ -63,10 +74,10 @@ def _show_labels(labels: pd.DataFrame) -> None:
         [label, *(f"{count:,}" for count in counts), _number(share, ".2%"), _number(w_pos), _number(w_neg)]
         for label, *counts, share, w_pos, w_neg in labels.itertuples(index=False)
     )
-    _show("Labels (the share is of rows)", header, rows)
+    _show("Labels (the share is of rows; w_pos and w_neg are the class weights)", header, rows)
 
 
-def _show_odds_ratios(effects: pd.DataFrame) -> None:
+def _show_odds_ratios(effects: pd.DataFrame, notes: Iterable[Note]) -> None:
     """Only those with intervals, which is to say those of a model fitted for their sake."""
     ratios = effects[effects["term"] != "(intercept)"].dropna(subset=["odds_ratio", "low"])
     shown = ratios.head(_MANY_EFFECTS)[["label", "term", "odds_ratio", "low", "high"]]
@@ -78,6 +89,9 @@ def _show_odds_ratios(effects: pd.DataFrame) -> None:
         _show("Odds ratios (95% intervals)", ["Term", "Odds ratio", "Low", "High"], rows)
     if len(ratios) > len(rows):
         say(f"... and {len(ratios) - len(rows):,} more in effects.csv.")
+    for note in notes:
+        if rows and note.check == "odds_ratios":
+            say(note.message, "dim")
 
 
 def _show_metrics(title: str, measured: Measured) -> None:
@@ -110,9 +124,12 @@ def _show_comparison(measured: Measured) -> None:
         say(sentence)
 
 
-def _show_subgroups(subgroups: pd.DataFrame) -> None:
-    rows = ([name, *_headline(table)] for name, table in _overall(subgroups).groupby("subgroup", sort=False))
+def _show_subgroups(measured: Measured) -> None:
+    groups = _overall(measured.subgroups).groupby("subgroup", sort=False)
+    rows = ([name, *_headline(table)] for name, table in groups)
     _show("By subgroup", ["Subgroup", *_headings(_HEADLINE)], rows)
+    for sentence in subgroup_findings(measured):
+        say(sentence)
 
 
 def _show_thresholds(counts: pd.DataFrame) -> None:
@@ -126,7 +143,7 @@ def _show_thresholds(counts: pd.DataFrame) -> None:
         for row in counts.dropna(subset="threshold").itertuples()
     ]
     if rows:
-        header = ["Label", "Threshold", "Flagged", "Implied cost of a miss, in false alarms"]
+        header = ["Label", "Threshold", "Flagged", "False alarms accepted to avoid one miss"]
         _show("Flags (choose the rule with --threshold)", header, rows)
 
 

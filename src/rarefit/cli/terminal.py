@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from rarefit.cli.text import printable
-from rarefit.notes import Note
+from rarefit.notes import Note, worst_first
 
 _MANY_ALIKE = 6
 
@@ -34,11 +34,12 @@ def watching() -> Iterator[dict[str, Any]]:
     task, stages = bar.add_task("Reading", total=None), set()
 
     def progress(stage: str, done: int, total: int) -> None:
-        if stage not in stages and not console.is_terminal:
-            say(f"{stage} ...")
+        logged = "Fitting" if stage.startswith("Fitting") else stage  # One line for all candidate models.
+        if logged not in stages and not console.is_terminal:
+            say(f"{logged} ...")
         if stage != bar.tasks[0].description:
             bar.reset(task)
-        stages.add(stage)
+        stages.add(logged)
         bar.update(task, description=printable(stage), completed=done, total=total)
 
     with bar:
@@ -46,10 +47,8 @@ def watching() -> Iterator[dict[str, Any]]:
 
 
 def show_findings(notes: Iterable[Note], severity: str) -> None:
-    """Those of one severity. Of many from one check, the first few, so that they do not drown the others."""
-    found = [note for note in dict.fromkeys(notes) if note.severity == severity]
-    for check in dict.fromkeys(note.check for note in found):
-        alike = [note for note in found if note.check == check]
+    """Those of one severity. Of many from one check, the worst few, so that they do not drown the others."""
+    for alike in worst_first(note for note in notes if note.severity == severity).values():
         shown = alike if len(alike) <= _MANY_ALIKE else alike[:3]
         show_notes(shown)
         if len(alike) > len(shown):

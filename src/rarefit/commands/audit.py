@@ -1,7 +1,11 @@
 """`audit`: count a sheet's labels and check it, without training."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from rarefit.checks import (
     check_overlap,
@@ -17,7 +21,7 @@ from rarefit.features import Features
 from rarefit.features.learning import learn_columns
 from rarefit.notes import Note, Progress, Say, silent
 from rarefit.options import Options
-from rarefit.report.facts import Facts
+from rarefit.report.facts import Description, Facts, SheetSize
 from rarefit.report.pages import audit_report
 from rarefit.sheets import Source, Study, read_sheet, read_study
 
@@ -35,7 +39,7 @@ def audit(
     sheet = read_sheet(data, options)
     study = read_study(sheet, options, options.test, design_columns(sheet, options))
     study = apply_design(check_overlap(study, trains=False), options, stops=False)
-    for line in study.describe():
+    for line in replace(study, used=np.ones_like(study.used)).describe():  # An audit excludes nothing.
         say(line)
     progress("Checking", 0, 1)
     study = check_study(study)
@@ -43,9 +47,9 @@ def audit(
     counts = count_labels(study.cases, study.scheme, rows_of(study.cases, options))
     missing, together = count_missing(study), count_together(study.cases, study.scheme)
     progress("Checking", 1, 1)
-    draw = partial(
-        audit_report, Facts.of("audit", options, study, study.cases, counts, notes), together, missing
-    )
+    described = Description([], pd.DataFrame(), {"audit": SheetSize.of(study.cases)})
+    facts = Facts.of("audit", options, study, described, counts, notes)
+    draw = partial(audit_report, facts, together, missing)
     tables = {"labels": counts, "together": together.reset_index(allow_duplicates=True), "missing": missing}
     return Run(tables, notes, draw).saved_as_asked(options)
 

@@ -12,7 +12,7 @@ from rarefit.checks import check_overlap, check_study
 from rarefit.checks.images import check_images
 from rarefit.commands.output import check_review
 from rarefit.commands.predict import Inputs, folder_cases, key_column, sheet_of_folder
-from rarefit.commands.study_design import apply_design, design_columns
+from rarefit.commands.study_design import NO_IMAGE, apply_design, design_columns
 from rarefit.notes import Note, Progress, RarefitError, Say
 from rarefit.options import Options
 from rarefit.sheets import Source, Study, read_sheet, read_study
@@ -66,7 +66,7 @@ def join(
     progress("Finding copies", 0, 1)
     rows = np.flatnonzero(np.append(study.used, np.ones(len(study.test or ()), bool)))
     table = joined.table(None).assign(copy=joined.copies(), row=lambda own: rows[own["row"]])
-    study = study.exclude(joined.counts[rows < n_cases] == 0, *joined.notes)
+    study = study.exclude(joined.counts[rows < n_cases] == 0, *joined.notes, reason=NO_IMAGE)
     study = check_images(study, table, options, trains=True)
     study.require_trainable(needs_features=False)
     say(study.describe_patients())

@@ -14,12 +14,13 @@ from rarefit.checks import check_overlap, count_labels
 from rarefit.checks.overlap import find_training_rows
 from rarefit.checks.training_images import recognise
 from rarefit.commands.dataset import from_class_folders, with_images
+from rarefit.commands.describing import describe, measured_part
 from rarefit.commands.output import check_review
 from rarefit.commands.predict import Inputs, read_inputs, read_new_sheet, with_models_cases
 from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.review import review_images
 from rarefit.commands.run import Run, start
-from rarefit.commands.study_design import check_follow_up, design_columns, design_notes, rows_of
+from rarefit.commands.study_design import NO_IMAGE, check_follow_up, design_columns, design_notes, rows_of
 from rarefit.losses import log_softmax, sigmoid
 from rarefit.metrics.scoring import are_probabilities
 from rarefit.metrics.thresholds import ThresholdRule, flags
@@ -28,7 +29,7 @@ from rarefit.model.file import read_model
 from rarefit.model.population import parse_prevalence
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.options import Options
-from rarefit.report.facts import Facts
+from rarefit.report.facts import Description, Evaluation, Facts
 from rarefit.report.pages import evaluation_report
 from rarefit.rows import Predictions, Rows
 from rarefit.sheets import Cases, LabelScheme, Sheet, Source, Study, read_sheet, read_study
@@ -54,6 +55,7 @@ class Scored:
     inputs: Inputs | None = None
     study: Study | None = None  # With the id, patients and copies that the model's inputs showed.
     images: pd.DataFrame | None = None
+    trained: np.ndarray | None = None  # The cases that trained the model.
 
     def predictions(self, usable: np.ndarray) -> Predictions:
         risk = self.risk[usable]
@@ -127,9 +129,13 @@ def evaluate(
     cases = split.cases.take(usable)
     counts = count_labels(cases, study.scheme, rows_of(cases, options))
     results = {"measured": measured, "threshold_rule": first.rule}
-    facts = Facts.of("evaluate", options, study, cases, counts, notes, population, **results)
-    draw = partial(evaluation_report, facts, models[0].title if models else f"the scores in {first.name}")
-    return Run(tables | {"labels": counts}, notes, draw, measured=measured).saved_as_asked(options)
+    described = describe_scored(study, rivals, usable, options)
+    facts = Facts.of("evaluate", options, study, described, counts, notes, population, **results)
+    what = Evaluation(models[0].title, models[0]) if models else Evaluation(f"the scores in {first.name}")
+    draw = partial(evaluation_report, facts, what)
+    return Run(
+        tables | {"labels": counts, **described.tables}, notes, draw, measured=measured
+    ).saved_as_asked(options)
 
 
 def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tuple[Study, Options]:
@@ -176,6 +182,24 @@ def scored_rows(study: Study, scored: Scored) -> np.ndarray:
     if not (usable & cases.labelled).any():
         raise RarefitError(f"No row of {cases.sheet.source} has both a known label and a score.")
     return usable
+
+
+def describe_scored(
+    study: Study, rivals: Sequence[Scored], usable: np.ndarray, options: Options
+) -> Description:
+    """Table 1 has the columns of the first model."""
+    unusable = {
+        NO_IMAGE: [~one.inputs.usable for one in rivals if one.inputs],
+        "whose patient, id or image trained the model": [
+            one.trained for one in rivals if one.trained is not None
+        ],
+        "without a score": [~usable],
+    }
+    marked = {reason: np.any(masks, axis=0) for reason, masks in unusable.items() if masks}
+    inputs = rivals[0].inputs
+    read = (inputs.features, inputs.usable) if inputs else None
+    part = measured_part("evaluation", evaluated(study), marked, options, read)
+    return describe(study, [part], inputs.features.blocks if inputs else (), options)
 
 
 def _rivals(
@@ -233,7 +257,14 @@ def score_model(model: Model, study: Study, options: Options, progress: Progress
     risk = np.where(trained[:, None], np.nan, predictions.risk[:, kept])
     notes = [*inputs.notes, *notes, _assumed_prevalence(model, options)]
     scored = Scored(
-        model.name, risk, outcome.prevalence[kept], notes, inputs=inputs, study=keyed, images=images
+        model.name,
+        risk,
+        outcome.prevalence[kept],
+        notes,
+        inputs=inputs,
+        study=keyed,
+        images=images,
+        trained=trained,
     )
     if isinstance(outcome, Labels):
         rule = str(model.options.get("threshold", scored.rule))
@@ -316,7 +347,7 @@ def _score_notes(column: Column) -> Iterator[Note]:
     name, missing = column.name, np.isnan(column.numbers.values)
     if missing.any():
         message = f"Left out {counted(int(missing.sum()), 'row')} with no score in {name!r}."
-        yield Note("warning", "missing_scores", name, message)
+        yield Note("warning", "missing_scores", name, message, gravity=missing.sum())
     distinct = np.unique(column.numbers.values[~missing]).tolist()
     if len(distinct) == 1:
         yield Note("warning", "no_signal", name, f"{name!r} has no usable signal: every score is the same.")

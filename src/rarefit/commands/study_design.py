@@ -17,6 +17,7 @@ from rarefit.sheets.cells import Kind
 from rarefit.sheets.roles import is_named
 from rarefit.text import counted, percent
 
+NO_WEIGHT, NO_IMAGE = "with a blank follow-up time or a weight of 0", "without a usable image or embedding"
 _HEAVIEST = 10  # Patients for whom one who was followed to the horizon can stand, without a warning.
 
 
@@ -66,7 +67,7 @@ def apply_design(study: Study, options: Options, stops: bool = True) -> Study:
     parts = [cases for cases in (study.training, study.test) if cases]
     study = study.noting([note for cases in parts for note in design_notes(cases, study.scheme, options)])
     weights = rows_of(study.training, options).weights if study.used.any() else None
-    return study if weights is None else study.exclude(weights == 0)
+    return study if weights is None else study.exclude(weights == 0, reason=NO_WEIGHT)
 
 
 def check_follow_up(study: Study, options: Options, stops: bool, known: Collection[str] = ()) -> Study:
@@ -195,4 +196,5 @@ def _complete_rows(study: Study) -> Study:
         f"Left out {counted(int(gaps.sum()), 'training row')} of {len(gaps):,} with a blank feature. "
         "Cross-validation is of complete rows, which may differ from the others."
     )
-    return study.exclude(gaps, Note("note", "incomplete_rows", "--missing", message)) if gaps.any() else study
+    note = Note("note", "incomplete_rows", "--missing", message)
+    return study.exclude(gaps, note, reason="with a missing predictor") if gaps.any() else study

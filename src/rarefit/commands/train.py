@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from rarefit.checks import check_sample_size, count_labels
 from rarefit.commands.dataset import Dataset, join, read
+from rarefit.commands.describing import describe, measured_part, training_part
 from rarefit.commands.load import load
 from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.review import review_images
 from rarefit.commands.run import Run, start
-from rarefit.commands.study_design import rows_of
+from rarefit.commands.study_design import NO_IMAGE, rows_of
 from rarefit.explain.effects import EFFECT_COLUMNS
 from rarefit.explain.explanation import MOST_INFERRED, explain_model
 from rarefit.explain.inference import added_notes
@@ -28,7 +29,7 @@ from rarefit.metrics.subgroups import find_subgroups
 from rarefit.model import Labels
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.options import DECLARED, Options
-from rarefit.report.facts import Facts, SheetSize, Training, versions
+from rarefit.report.facts import Facts, Training, versions
 from rarefit.report.pages import training_report
 from rarefit.sheets import Source, Study
 from rarefit.text import quoted
@@ -192,12 +193,14 @@ def _to_run(
         notes += added_notes(model, features, rows, options.added)
 
     progress("Measuring", 0, 1)
-    splits, test = [held_out], None
+    splits, parts = [held_out], [training_part(study, features, held_out.scored, options)]
     if study.test is not None:
         test = study.test.take(dataset.test_usable)
         inputs = Features.read(model.blocks, test.sheet, dataset.test_vectors)
         splits.append(Split(study.test, dataset.test_usable, model.score(inputs)))
         notes += inputs.notes
+        usable = dataset.test_usable
+        parts.append(measured_part("test", study.test, {NO_IMAGE: ~usable}, options, (inputs, usable)))
         if without:
             inputs = Features.read(without.model.blocks, test.sheet, dataset.test_vectors)
             splits[-1] = splits[-1].against(without.model.score(inputs))
@@ -208,16 +211,13 @@ def _to_run(
     notes += [note for each in measured.values() for note in each.notes]
     if dataset.image_table is not None:
         notes += review_images(dataset.image_table, splits, study, tables, model, options)
+    described = describe(study, parts, model.blocks, options)
     progress("Measuring", 1, 1)
 
-    tables |= {"labels": counts, "effects": explanation.effects[EFFECT_COLUMNS]}
-    facts = Facts.of(
-        "train", options, study, study.training, counts, notes, search.population, measured=measured
-    )
+    tables |= {"labels": counts, "effects": explanation.effects[EFFECT_COLUMNS], **described.tables}
+    facts = Facts.of("train", options, study, described, counts, notes, search.population, measured=measured)
     assert held_out.cv is not None
-    training = Training(
-        options, fitted, held_out.cv, explanation, None if test is None else SheetSize.of(test)
-    )
+    training = Training(options, fitted, held_out.cv, explanation)
     return Run(tables, notes, partial(training_report, facts, training), model, measured, explanation)
 
 

@@ -10,7 +10,14 @@ import numpy as np
 
 from rarefit.checks import count_labels
 from rarefit.checks.training_images import training_table
-from rarefit.commands.evaluate import evaluated, positions_in, read_outcomes, score_model, scored_rows
+from rarefit.commands.evaluate import (
+    describe_scored,
+    evaluated,
+    positions_in,
+    read_outcomes,
+    score_model,
+    scored_rows,
+)
 from rarefit.commands.load import load
 from rarefit.commands.results import Split, measure_splits
 from rarefit.commands.review import review_images
@@ -25,7 +32,7 @@ from rarefit.model.outcome import FEWEST_TO_UPDATE
 from rarefit.model.population import parse_prevalence
 from rarefit.notes import Note, Progress, RarefitError, Say, silent
 from rarefit.options import Options, flag
-from rarefit.report.facts import Facts, versions
+from rarefit.report.facts import Evaluation, Facts, versions
 from rarefit.report.pages import evaluation_report
 from rarefit.rows import Predictions
 from rarefit.sheets import Source, Study
@@ -104,9 +111,11 @@ def update(
     if (images := before.images) is not None:
         notes += review_images(images, [split], study, tables, model, options, trains=False)
         tables |= training_table(images[usable[images["row"]]], updated=model)
-    facts = Facts.of("update", options, study, cases, counts, notes, stated, measured=measured)
-    draw = partial(evaluation_report, facts, model.title, updated)
-    return Run(tables | {"labels": counts}, notes, draw, load(updated), measured).saved_as_asked(options)
+    described = describe_scored(study, [before], usable, options)
+    facts = Facts.of("update", options, study, described, counts, notes, stated, measured=measured)
+    draw = partial(evaluation_report, facts, Evaluation(model.title, model, updated))
+    tables |= {"labels": counts, **described.tables}
+    return Run(tables, notes, draw, load(updated), measured).saved_as_asked(options)
 
 
 def _updated(model: Model, new: AnyOutcome, study: Study, options: Options) -> Model:

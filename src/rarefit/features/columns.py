@@ -171,10 +171,10 @@ class Number(Block):
     def _substitutes(self, column: Column, numbers: Numbers) -> list[Note]:
         notes = []
         if numbers.words:
-            cells = counted(sum(numbers.words.values()), "cell")
+            cells = counted(n_words := sum(numbers.words.values()), "cell")
             summary = f"{self.name!r} holds numbers, so {cells} without one counted as missing"
             message = f"{summary}: {quoted(numbers.words)} ({column.place(next(iter(numbers.words)))})."
-            notes.append(Note("warning", "not_a_number", self.name, message, f"{summary}."))
+            notes.append(Note("warning", "not_a_number", self.name, message, f"{summary}.", n_words))
         if numbers.censored:
             above = sum(n for text, n in numbers.censored.items() if text[0] in ">≥")
             below = sum(numbers.censored.values()) - above
@@ -226,13 +226,15 @@ class Number(Block):
                 f"{self.low:.6g} to {self.high:.6g}. The model extrapolates there: check the units."
             )
             first = f"{values[far[0]]:.6g} in {column.origin.source}, row {column.origin.rows[far[0]]}"
-            notes.append(Note("warning", "out_of_range", self.name, f"{summary} First: {first}.", summary))
+            notes.append(
+                Note("warning", "out_of_range", self.name, f"{summary} First: {first}.", summary, len(far))
+            )
         if not self.marks_missing and (missing := np.isnan(values)).any():
             message = (
                 f"{self.name!r} is missing in {counted(int(missing.sum()), 'row')} of "
                 f"{column.origin.source}. The training median, {self.median:.6g}, was used."
             )
-            notes.append(Note("warning", "missing_values", self.name, message))
+            notes.append(Note("warning", "missing_values", self.name, message, gravity=missing.sum()))
         return notes
 
 
@@ -351,17 +353,18 @@ class Category(Block):
         if not unseen:
             return []
         rule = "the pool of rare levels" if self.fallback == OTHER_LEVEL else "the most common level"
+        n_rows = int(sum(unseen.values()))
         summary = (
-            f"In {counted(int(sum(unseen.values())), 'row')} of {column.origin.source}, {self.name!r} has a "
+            f"In {counted(n_rows, 'row')} of {column.origin.source}, {self.name!r} has a "
             f"level that the model has not learned. It was read as {self.fallback!r}, {rule} in training"
         )
         # Rare levels were pooled in training, so a few more of them are to be expected.
-        expected = self.fallback == OTHER_LEVEL and sum(unseen.values()) < len(column) / 20
+        expected = self.fallback == OTHER_LEVEL and n_rows < len(column) / 20
         remedy = ""
         if self.named and sum(unseen.values()) > len(column) / 2:
             remedy = f" If the column is coded differently here, recode it to {quoted(self.named)}."
         message, summary = f"{summary}. New: {quoted(unseen)}.{remedy}", f"{summary}.{remedy}"
-        return [Note("note" if expected else "warning", "new_level", self.name, message, summary)]
+        return [Note("note" if expected else "warning", "new_level", self.name, message, summary, n_rows)]
 
 
 def _require_values(column: Column, missing: np.ndarray) -> None:

@@ -78,7 +78,7 @@ def _reversal(name: str, auroc: Estimate) -> Iterator[Note]:
             f"The scores for {name} rank negatives above positives (AUROC {auroc.value:.2f}). Check that a "
             "higher score means more likely positive, and that the right class is the positive one."
         )
-        yield Note("warning", "reversed_scores", str(name), message)
+        yield Note("warning", "reversed_scores", str(name), message, gravity=1 - auroc.value)
 
 
 def _miscalibration(name: str, ratio: Estimate, rows: str) -> Iterator[Note]:
@@ -90,4 +90,5 @@ def _miscalibration(name: str, ratio: Estimate, rows: str) -> Iterator[Note]:
             "where 1 is right. Recalibrate them before reading them as probabilities; for a model, "
             "`rarefit update` does that."
         )
-        yield Note("warning", "calibration", str(name), message)
+        factor = 1 / max(ratio.value, 1e-9) if overstated else ratio.value
+        yield Note("warning", "calibration", str(name), message, gravity=factor)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rarefit.metrics.intervals import times_odds, wilson
 from rarefit.metrics.ranking import Ranking
+from rarefit.metrics.thresholds import Ladder
 
 Columns = dict[str, np.ndarray]
 
@@ -69,32 +70,59 @@ def risk_spread(ranking: Ranking) -> Columns:
     return {"left": edges[:-1], "right": edges[1:], "positives": -np.diff(tp), "negatives": -np.diff(fp)}
 
 
-def threshold_grid(ranking: Ranking, probabilities: bool, own: float) -> Columns:
-    """Counts, rates and net benefit at round thresholds and at the label's `own`."""
-    ladder, (positive, negative) = ranking.ladder, ranking.sides
+def threshold_grid(ranking: Ranking, probabilities: bool, own: float, flag: np.ndarray | None) -> Columns:
+    """Counts, rates and net benefit at round thresholds and at the label's `own`. See `_cells` for `flag`."""
+    ladder = ranking.ladder
     prevalence = ladder.positives / (ladder.positives + ladder.negatives)
     grid = (
         _risk_steps(prevalence) if probabilities else _round_steps(ladder.scores[-1], ladder.scores[0], 200)
     )
     threshold = grid if np.isnan(own) else np.union1d(grid, [own])
+    tn, fp, fn, tp = cells = _cells(ranking, threshold, own, flag)
     sensitivity, alarm_rate = _rates(ranking, threshold)
-    tp, fp = as_rows(ranking, sensitivity, alarm_rate)
-    found, false_alarms = prevalence * sensitivity, (1 - prevalence) * alarm_rate
-    missed, cleared = prevalence * (1 - sensitivity), (1 - prevalence) * (1 - alarm_rate)
     odds = np.where(probabilities & (threshold < 1), threshold / (1 - threshold), np.nan)
     return {
         "threshold": threshold,
-        "tp": tp,
-        "fp": fp,
-        "fn": positive.rows - tp,
-        "tn": negative.rows - fp,
-        "sensitivity": sensitivity,
-        "specificity": 1 - alarm_rate,
-        "ppv": found / (found + false_alarms),
-        "npv": cleared / (cleared + missed),
-        "net_benefit": found - false_alarms * odds,
+        **cell_counts(ranking, cells),
+        "sensitivity": tp / (tp + fn),
+        "specificity": tn / (tn + fp),
+        "ppv": tp / (tp + fp),
+        "npv": tn / (tn + fn),
+        "net_benefit": prevalence * sensitivity - (1 - prevalence) * alarm_rate * odds,
         "treat_all": prevalence - (1 - prevalence) * odds,
     }
+
+
+def _cells(ranking: Ranking, thresholds: np.ndarray, own: float, flag: np.ndarray | None) -> np.ndarray:
+    """The weights of (tn, fp, fn, tp) at each threshold, which at `own` are those of the flags.
+
+    In cross-validation each fold was flagged at a threshold of its own. Where risks hardly vary, the final
+    threshold would instead flag whole folds by their offsets. So a row whose flag disagrees with `own` is
+    placed just on its flag's side of it, and a row without a flag is left out, as it is of the metrics.
+    """
+    edges = np.append(thresholds, -np.inf)
+    above = np.array(ranking.ladder.above(edges))
+    flag = None if flag is None or np.isnan(own) or np.isnan(flag).all() else flag
+    if flag is not None and len(odd := np.flatnonzero(flag != (ranking.score >= own))):
+        y, weight, flag = ranking.y[odd], ranking.cohort.weight[odd], flag[odd]
+        moved = np.where(flag == 1, own, np.nextafter(own, -np.inf))
+        above -= Ladder.of(y, ranking.score[odd], weight).above(edges)
+        above += Ladder.of(y, moved, weight * ~np.isnan(flag)).above(edges)
+    (tp, fp), (fn, tn) = above[:, :-1], above[:, -1:] - above[:, :-1]
+    cells = np.array([tn, fp, fn, tp])
+    return np.where(cells > 1e-12 * cells.sum(axis=0), cells, 0)  # Sums of weights do not cancel exactly.
+
+
+def cell_counts(ranking: Ranking, cells: np.ndarray) -> Columns:
+    """Weights of (tn, fp, fn, tp) as numbers of these rows, and as they would fall among 1,000 people."""
+    weight, (tn, fp, fn, tp) = ranking.cohort.weight, cells
+    shares = np.array([fn, fn + tp]) / (weight @ ranking.y), np.array([tn, tn + fp]) / (weight @ ~ranking.y)
+    (fn, positives), (tn, negatives) = as_rows(ranking, *map(np.nan_to_num, shares))
+    kinds = ("cleared", "false_alarms", "missed", "found")
+    per_1000 = {
+        f"{kind}_per_1000": 1000 * own / cells.sum(axis=0) for kind, own in zip(kinds, cells, strict=True)
+    }
+    return {"tp": positives - fn, "fp": negatives - tn, "fn": fn, "tn": tn, **per_1000}
 
 
 def as_rows(ranking: Ranking, *shares: np.ndarray) -> list[np.ndarray]:

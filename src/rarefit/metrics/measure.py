@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from rarefit.metrics.names import LABEL_METRICS
 from rarefit.metrics.observed import MACRO, Estimates, Observed, Results, compare
 from rarefit.metrics.risks import odds_factor
 from rarefit.metrics.scoring import are_probabilities, flag_counts, sizes
+from rarefit.metrics.weakest import Weakest, find_weakest
 from rarefit.notes import Note
 from rarefit.rows import Predictions, Rows
 
@@ -53,7 +55,8 @@ class Measured:
     calibration  label, risk, observed, low, high: a smooth curve with its band.
     spread       label, left, right, positives, negatives: a histogram of the risks.
     grid         label, threshold, tp, fp, fn, tn, sensitivity, specificity, ppv, npv, net_benefit,
-                 treat_all: the slider and the decision curve. It includes the label's own threshold.
+                 treat_all and the four counts per 1,000: the slider and the decision curve. It includes the
+                 label's own threshold, where the counts and rates are those of the flags.
     confusion    Multiclass only: counts, true classes down and predicted classes across.
 
     A label that could not be measured has empty metrics and no rows in the curves.
@@ -75,6 +78,10 @@ class Measured:
     notes: list[Note]
     by_site: bool
     repeats: int
+
+    @cached_property
+    def weakest(self) -> list[Weakest]:
+        return find_weakest(self.subgroups, self.subgroup_counts, of_classes=self.confusion is not None)
 
 
 _METRIC_COLUMNS = ["split", "label", "metric", "value", "low", "high"]

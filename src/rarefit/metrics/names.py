@@ -25,7 +25,7 @@ LABEL_METRICS = {
     "log_loss": Metric("Log loss", significant, "Punishes confident mistakes; lower is better"),
     "observed_over_expected": Metric("Observed / expected", _ratio, "Under 1, risks are too high", "O/E"),
     "calibration_intercept": Metric("Calibration intercept", _ratio, "Under 0, risks are too high"),
-    "calibration_slope": Metric("Calibration slope", _ratio, "Under 1, risks are too extreme"),
+    "calibration_slope": Metric("Calibration slope", _ratio, "Under 1, risks are too extreme", "Slope"),
     "threshold": Metric("Threshold", significant, "A case is flagged at or above it"),
     "sensitivity": Metric("Sensitivity", percent, "Positives that are flagged", "Sens"),
     "specificity": Metric("Specificity", percent, "Negatives that are not flagged"),

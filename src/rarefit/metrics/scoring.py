@@ -112,11 +112,12 @@ class ScoredLabel:
         ranking = self.ranking
         if not ranking.pairs:
             return {}
+        fold_flags = self.flag if self.cross_validated else None
         tables = {
             "roc": ranking.roc_curve(),
             "precision_recall": ranking.precision_recall_curve(),
             "spread": curves.risk_spread(ranking),
-            "grid": curves.threshold_grid(ranking, self.probabilities, threshold),
+            "grid": curves.threshold_grid(ranking, self.probabilities, threshold, fold_flags),
         }
         if self.probabilities:
             (line, within_sites), risk = self._lines, ranking.score
@@ -134,24 +135,14 @@ def sizes(label: ScoredLabel) -> dict[str, int]:
 
 @np.errstate(divide="ignore", invalid="ignore")  # Without flags, the shares are undefined.
 def flag_counts(label: ScoredLabel, threshold: float) -> dict[str, object]:
-    """The four cells as numbers of these rows, and as they would fall among 1,000 of the population."""
-    y, weight, cells = label.ranking.y, label.ranking.cohort.weight, label.tally.counts[:, 0]
-    totals = np.array([weight @ ~y, weight @ y])
-    shares = np.nan_to_num(cells.reshape(2, 2).cumsum(axis=1) / totals[:, None])
-    (fn, positives), (tn, negatives) = curves.as_rows(label.ranking, shares[1], shares[0])
-    cleared, false_alarms, missed, found = 1000 * cells / cells.sum()
+    """The threshold, and the four cells of its flags."""
+    y, weight = label.ranking.y, label.ranking.cohort.weight
+    cells = curves.cell_counts(label.ranking, label.tally.counts[:, 0])
     return {
-        "assumed_prevalence": totals[1] / totals.sum(),
+        "assumed_prevalence": weight @ y / weight.sum(),
         "probabilities": label.probabilities,
         "threshold": threshold,
         "implied_cost": implied_cost(threshold) if label.probabilities else math.nan,
-        "tp": int(positives - fn),
-        "fp": int(negatives - tn),
-        "fn": int(fn),
-        "tn": int(tn),
-        "flagged_share": (found + false_alarms) / 1000,
-        "found_per_1000": found,
-        "missed_per_1000": missed,
-        "false_alarms_per_1000": false_alarms,
-        "cleared_per_1000": cleared,
+        "flagged_share": (cells["found_per_1000"] + cells["false_alarms_per_1000"]) / 1000,
+        **cells,
     }

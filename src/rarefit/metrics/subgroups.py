@@ -45,12 +45,18 @@ def levels_in_order(column: Column) -> tuple[np.ndarray, list[str]]:
     return levels.spread([position[name] for name in levels.names], -1), names
 
 
-def _quartiles(column: Column) -> np.ndarray:
-    """Empty for text, and for numbers that are few enough to be levels."""
+def is_measurement(column: Column) -> bool:
+    """Neither text, nor numbers that are few enough to be levels."""
     numbers = column.numbers
-    values = numbers.values[~np.isnan(numbers.values)]
-    if sum(numbers.words.values()) > STRAY_WORDS * len(column) or len(np.unique(values)) <= _MOST_NUMBERS:
+    return (
+        sum(numbers.words.values()) <= STRAY_WORDS * len(column) and len(numbers.distinct[0]) > _MOST_NUMBERS
+    )
+
+
+def _quartiles(column: Column) -> np.ndarray:
+    if not is_measurement(column):
         return np.empty(0)
+    values = column.numbers.values[~np.isnan(column.numbers.values)]
     return np.unique([float(f"{cut:.4g}") for cut in np.quantile(values, [0.25, 0.5, 0.75], method="higher")])
 
 

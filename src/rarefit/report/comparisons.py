@@ -1,7 +1,6 @@
 """The sections that set results side by side: models, weightings, strategies, subgroups and sites."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +9,10 @@ import pandas as pd
 from rarefit.metrics.measure import Measured
 from rarefit.metrics.names import KEY_METRICS, METRICS
 from rarefit.metrics.observed import MACRO
+from rarefit.model import Classes
 from rarefit.report import charts
 from rarefit.report.facts import Facts, Training
+from rarefit.report.findings import subgroup_findings, verdicts
 from rarefit.report.gallery import Gallery
 from rarefit.report.html import Cell, Drawer, Element, Figure, Paragraph, SideBySide, Table, TableRow
 from rarefit.report.lookup import (
@@ -29,7 +30,7 @@ _MOST_DRAWN, _MOST_OVERLAID = 40, 6
 _MOST_ROWS = 600  # In all the tables for single labels together.
 _LABEL_METRICS = [*KEY_METRICS, "log_loss"]
 _CLASS_METRICS = ["accuracy", "balanced_accuracy", "log_loss"]
-_COMPARED = {"auroc": 1, "brier": -1, "log_loss": -1, "net_benefit": 1}  # The sign of an improvement.
+_COMPARED = ["auroc", "brier", "log_loss", "net_benefit"]
 _OVERLAYS = {
     "roc": ("ROC curves", "The nearer the top left corner, the better the ranking."),
     "calibration": ("Calibration", "Right risks lie on the diagonal."),
@@ -38,7 +39,9 @@ _OVERLAYS = {
 _SPLITS = {"cv": "in cross-validation", "test": "on the test set"}
 
 
-def comparison_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> list[Element]:
+def comparison_blocks(
+    facts: Facts, results: SplitResults, gallery: Gallery, training: Training | None = None
+) -> list[Element]:
     """Which variant is better; then their curves, their results and the paired differences."""
     measured, overall, is_classes = results.measured, results.overall, facts.task == "multiclass"
     if measured.comparison.empty:
@@ -48,12 +51,17 @@ def comparison_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> 
     variants = _Rivals.of(measured.comparison, "variant", "Variant", own_metrics)
     plain = variants.only(list(measured.overlays))
     paired = variants.only([name for name in variants.estimates if name not in measured.overlays])
-    caption = "Paired on the same patients. An interval that includes 0 shows no clear difference."
+    caption = (
+        "Each difference is measured on the same patients. If its interval includes 0, it could be chance."
+    )
     caption += "" if is_classes else " Net benefit is at this report’s threshold, or else at the prevalence."
     where = _SPLITS[results.split]
     drawn = {label: _overlays(measured, label, gallery) for label in results.validated[:_MOST_OVERLAID]}
+    sentences = [*verdicts(measured)]
+    if training and training.options.compare:
+        sentences.append(_strategy_used(training) if is_classes else _weights_used(facts, training))
     blocks: list[Element] = [
-        *map(Paragraph, verdicts(measured)),
+        *_finding(facts, results, sentences),
         *(drawn.pop(overall, None) or plain.chart(overall, f"by variant, {where}", gallery)),
         plain.table(f"On the same rows, {where}", overall, STRATEGIES if is_classes else {}),
         replace(paired, metrics=paired_metrics).table("Differences", overall, {}, caption),
@@ -64,30 +72,29 @@ def comparison_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> 
     return blocks
 
 
-def verdicts(measured: Measured) -> Iterator[str]:
-    """For each variant after the first, whether it is better, by the 95% intervals of the differences."""
-    label, tables = measured.metrics["label"].iloc[-1], by_label(measured.comparison, "variant")
-    first, *others = measured.overlays or [""]
-    for name in others:
-        estimates, sides = MetricLookup(tables[f"{name} minus {first}"]), defaultdict(list)
-        for metric, sign in _COMPARED.items():
-            value, low, high = estimates.bounds(label, metric)
-            if estimates.has(label, metric):
-                clear = min(abs(low), abs(high)) > 1e-9 and low * high > 0
-                words = METRICS[metric].name.replace("Log", "log").replace("Net", "net")
-                sides[(name if sign * value > 0 else first) if clear else None].append(words)
-        clauses = [
-            f"{in_quotes(one)} is better than {in_quotes(other)} in {listed(sides[one])}"
-            for one, other in ((name, first), (first, name))
-            if sides[one]
-        ]
-        if sides[None]:
-            both = "they" if clauses else f"{in_quotes(name)} and {in_quotes(first)}"
-            clauses.append(f"{both} cannot be told apart in {listed(sides[None])}")
-        gain = f" AUROC, {name} minus {first}: {estimates.text(label, 'auroc')}."
-        gain = gain if abs(estimates.value(label, "auroc")) > 1e-9 else ""
-        if clauses:
-            yield f"{'On average, ' if label == MACRO else ''}{'; '.join(clauses)}.{gain}"
+def _finding(facts: Facts, results: SplitResults, sentences: Iterable[str]) -> list[Paragraph]:
+    """It has a heading where a section covers both a test set and the cross-validation."""
+    title = _SPLITS[results.split].capitalize() if len(facts.measured) > 1 else ""
+    return [Paragraph(text, "finding", title)] if (text := " ".join(sentences)) else []
+
+
+def _weights_used(facts: Facts, training: Training) -> str:
+    weighted = facts.labels["label"][[one.weighted for one in training.fitted.chosen]]
+    if weighted.empty:
+        return "The final model uses no class weights."
+    which = f" for {listed(weighted)}" if len(facts.labels) > 1 else ""
+    return f"The final model uses class weights{which}, followed by recalibration."
+
+
+def _strategy_used(training: Training) -> str:
+    outcome = training.fitted.model.outcome
+    assert isinstance(outcome, Classes)
+    why = "as --strategy asked"
+    if training.options.strategy == "auto":
+        why = "the default for these options"
+        if training.options.penalised and training.options.decode == "probability":
+            why = "because the default keeps softmax unless one-vs-one gives clearly better risks"
+    return f"The final model uses {in_quotes(outcome.strategy)}, {why}."
 
 
 def _overlays(measured: Measured, label: str, gallery: Gallery) -> list[Element]:
@@ -121,6 +128,7 @@ def subgroup_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> li
     where = f"by subgroup, {_SPLITS[results.split]}"
     caption = "Small subgroups differ by chance alone: compare the intervals, not the estimates."
     blocks: list[Element] = [
+        *_finding(facts, results, subgroup_findings(results.measured)),
         *groups.chart(overall, where, gallery),
         groups.table(f"Results {where}", overall, sizes[overall], caption),
     ]
@@ -185,8 +193,9 @@ class _Rivals:
 
 _FITS = ("No weights", "Weights", "Weights, then recalibrated")  # As in `Validated.weighting`.
 _LESSON = (
-    "Class weights make the rare positives count as much as all the negatives. That flags more at a "
-    "threshold of 0.5, but only by inflating every risk; recalibration takes the inflation out again."
+    "Class weights make the few positives count as much as all the negatives. A weighted model flags more "
+    "cases at a threshold of 0.5, but only because it inflates every risk. Recalibration removes that "
+    "inflation."
 )
 
 
@@ -200,13 +209,18 @@ def weighting_blocks(facts: Facts, training: Training) -> list[Element]:
     tried = np.flatnonzero(~np.isnan(weighting[1, 0])).tolist()
     if not tried:
         return []
-    verdict = f"recalibrated weights for {listed(names[weighted])}" if weighted.any() else "no weights"
+    if training.options.weights == "balanced":
+        why = "They were asked for with --weights."
+    elif training.options.weights == "auto" and training.options.penalised:
+        why = "Weights are kept only where they clearly improve the risks of held-out rows."
+    else:
+        why = "They were fitted for the comparison only."
     rows = [row for label in tried for row in _rows(weighting[..., label], names[label], weighted[label])]
     header = ["Label", "Fit", "Log loss", "Observed / expected", "Flagged at 0.5", "Sensitivity at 0.5"]
     caption = "On held-out rows. Lower log loss is better. Observed / expected under 1 means inflated risks."
     table = Table("", header, rows, caption, n_text=2)
-    text = Paragraph(f"{_LESSON} The final model uses {verdict}.")
-    return [text, table if len(tried) <= MOST_OPEN else Drawer("What weighting did to each label", [table])]
+    text = [Paragraph(f"{_weights_used(facts, training)} {why}", "finding"), Paragraph(_LESSON)]
+    return [*text, table if len(tried) <= MOST_OPEN else Drawer("What weighting did to each label", [table])]
 
 
 def _rows(fits: np.ndarray, name: str, weighted: bool) -> list[TableRow]:

@@ -6,9 +6,9 @@ from rarefit.report import charts
 from rarefit.report.facts import Facts
 from rarefit.report.gallery import Gallery
 from rarefit.report.html import Cell, Element, Figure, Paragraph, SideBySide, Table, TableRow
-from rarefit.report.lookup import first_of
+from rarefit.report.lookup import first_of, in_quotes
 from rarefit.report.summary import data_sentence
-from rarefit.text import count, decimal, percent
+from rarefit.text import count, counted, decimal, percent
 
 _MOST_BARS, _MOST_CROSSED, _MOST_GAPS = 50, 30, 100
 
@@ -19,16 +19,14 @@ def label_blocks(facts: Facts, gallery: Gallery) -> list[Element]:
 
 
 def label_table(facts: Facts) -> Table:
-    weighs = facts.task != "multiclass" and not facts.command.startswith(
-        ("rarefit evaluate", "rarefit update")
-    )
+    weighs = facts.task != "multiclass" and facts.kind in ("train", "audit")
     rows = [
         [
             row.label,
             f"{count(row.positives)} of {count(row.rows)}",
             f"{count(row.positive_patients)} of {count(row.patients)}",
             percent(row.prevalence),
-            *[f"{decimal(row.w_pos)} : {decimal(row.w_neg)}"] * weighs,
+            *([f"{decimal(row.w_pos)} : {decimal(row.w_neg)}"] if weighs else []),
         ]
         for row in facts.labels.sort_values("positives", ascending=False, kind="stable").itertuples()
     ]
@@ -37,9 +35,17 @@ def label_table(facts: Facts) -> Table:
     if facts.weighted:
         caption += " The prevalence is weighted for sampling or follow-up, and the counts are not."
     if weighs:
-        header.append("Weights")
-        caption += " The weights, of a positive and of a negative row, would make both sides count the same."
-    return Table(f"Counts in {facts.sample.name}", header, rows, caption, compact=True)
+        header.append("Class weights")
+        caption += (
+            " Class weights (positive : negative) would make the positives count as much as the negatives."
+        )
+    return Table(
+        "Labels of the training rows" if facts.kind == "train" else f"Labels in {facts.sample.name}",
+        header,
+        rows,
+        caption,
+        compact=True,
+    )
 
 
 def label_chart(facts: Facts, gallery: Gallery) -> Figure:
@@ -60,15 +66,20 @@ def cooccurrence_blocks(facts: Facts, together: pd.DataFrame, gallery: Gallery) 
     rows = [[*pair, count(n)] for pair, n in pairs[pairs > 0].nlargest(8).items()]
     if not rows:
         return [Paragraph("No row has two labels.")]
+    finding = f"The commonest pair is {rows[0][0]} with {rows[0][1]}, in {counted(pairs.max(), 'row')}."
     shown = facts.labels.nlargest(_MOST_CROSSED, "positives")["label"]
     figure = gallery.draw(
         "labels together",
         charts.cooccurrence(together.loc[shown, shown]),
         title=f"Rows with both labels{first_of(len(shown), len(together), 'commonest')}",
         caption="The diagonal holds each label’s positives. Darker cells hold more of their row’s.",
-        alt=f"The commonest pair is {rows[0][0]} with {rows[0][1]}, in {rows[0][2]} rows.",
+        alt=finding,
     )
-    return [figure, Table("Commonest pairs", ["Label", "With", "Rows"], rows, n_text=2, compact=True)]
+    return [
+        Paragraph(finding, "finding"),
+        figure,
+        Table("Commonest pairs", ["Label", "With", "Rows"], rows, n_text=2, compact=True),
+    ]
 
 
 def missing_blocks(missing: pd.DataFrame) -> list[Element]:
@@ -80,4 +91,11 @@ def missing_blocks(missing: pd.DataFrame) -> list[Element]:
         [row.column, count(row.missing), Cell(percent(row.share), bar=row.share)] for row in shown
     ]
     title = f"Columns with gaps{first_of(len(rows), len(gaps), 'emptiest')}"
-    return [Table(title, ["Column", "Rows missing", "Share"], rows, compact=True)]
+    emptiest = gaps.loc[gaps["missing"].idxmax()]
+    finding = (
+        f"The emptiest column is {in_quotes(emptiest['column'])}, with {percent(emptiest['share'])} missing."
+    )
+    return [
+        Paragraph(finding, "finding"),
+        Table(title, ["Column", "Rows missing", "Share"], rows, compact=True),
+    ]

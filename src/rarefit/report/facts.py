@@ -7,20 +7,23 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 import rarefit
+from rarefit.checks.flow import Step, flow_table
 from rarefit.metrics.thresholds import ThresholdRule
 from rarefit.notes import Note
 from rarefit.options import Options, file_name, flag
-from rarefit.text import counted, listed, percent
+from rarefit.text import count, counted, listed, percent
 
 if TYPE_CHECKING:
     from rarefit.explain.explanation import Explanation
     from rarefit.metrics.measure import CrossValidation, Measured
+    from rarefit.model import Model
     from rarefit.sheets import Cases, Study
     from rarefit.validation import Validated
 
@@ -32,23 +35,47 @@ class SheetSize:
     name: str
     rows: int
     patients: int
+    independent: int  # Fewer than the patients, where duplicates were tied together.
+    censored: int = 0  # Rows whose follow-up ended before the horizon, without an event.
 
     @classmethod
-    def of(cls, cases: Cases) -> Self:
-        return cls(cases.sheet.source, len(cases), cases.n_patients)
+    def of(cls, cases: Cases, censored: int = 0) -> Self:
+        independent = len(cases) if cases.groups is None else int(cases.groups.max(initial=-1)) + 1
+        return cls(cases.sheet.source, len(cases), cases.n_patients, independent, censored)
 
     @property
     def size(self) -> str:
         rows = counted(self.rows, "row")
         return rows if self.rows == self.patients else f"{rows} of {counted(self.patients, 'patient')}"
 
+    @property
+    def measured_size(self) -> str:
+        known = f" ({count(self.rows - self.censored)} with a known outcome at the horizon)"
+        return self.size + (known if self.censored else "")
+
+
+class Description(NamedTuple):
+    """Who was analysed. `samples` are by set: "training" and perhaps "test", or "evaluation"."""
+
+    flow: Sequence[Step]
+    table1: pd.DataFrame
+    samples: Mapping[str, SheetSize]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"table1": self.table1, "flow": flow_table(self.flow)}
+
 
 @dataclass(frozen=True)
 class Facts:
     """What every command knows. `labels` has the form of labels.csv and describes `sample`."""
 
+    kind: str  # The command's name.
+    options: Options
     task: Literal["binary", "multilabel", "multiclass"]
-    sample: SheetSize
+    samples: Mapping[str, SheetSize]
+    flow: Sequence[Step]
+    table1: pd.DataFrame
     labels: pd.DataFrame
     notes: Sequence[Note]
     command: str
@@ -59,8 +86,6 @@ class Facts:
     measured: Mapping[str, Measured] = field(default_factory=dict)  # By split: "cv", "test".
     threshold_rule: str = "prevalence"
     population: Mapping[str, float] = field(default_factory=dict)  # Prevalence, where rows were reweighted.
-    horizon: str | None = None  # As in "years = 5", where the label is an event by a time.
-    sample_weight: str | None = None
 
     @classmethod
     def of(
@@ -68,7 +93,7 @@ class Facts:
         command: str,
         options: Options,
         study: Study,
-        cases: Cases,
+        described: Description,
         labels: pd.DataFrame,
         notes: Sequence[Note],
         population: np.ndarray | None = None,
@@ -78,19 +103,48 @@ class Facts:
         scheme = study.scheme
         restated = zip(scheme.names, () if population is None else population, strict=False)
         return cls(
+            command,
+            options,
             scheme.task,
-            SheetSize.of(cases),
+            described.samples,
+            described.flow,
+            described.table1,
             labels,
             notes,
-            command_line(command, cases.sheet.source, options),
+            command_line(command, study.cases.sheet.source, options),
             versions(),
             group=study.group_column,
             outcome=scheme.columns[0] if len(scheme.columns) == 1 else None,
             positive=scheme.positive[scheme.names[0]] if scheme.task == "binary" else None,
             population={name: share for name, share in restated if share > 0},
-            horizon=f"{options.time} = {options.horizon:g}" if options.time else None,
-            sample_weight=options.sample_weight,
             **{"threshold_rule": options.threshold, **results},
+        )
+
+    @property
+    def sample(self) -> SheetSize:
+        return next(iter(self.samples.values()))
+
+    @property
+    def horizon(self) -> str | None:
+        """As in "years = 5", where the label is an event by a time."""
+        return f"{self.options.time} = {self.options.horizon:g}" if self.options.time else None
+
+    @property
+    def sample_weight(self) -> str | None:
+        return self.options.sample_weight
+
+    @property
+    def columns_with_gaps(self) -> set[str]:
+        missing = self.table1[self.table1["statistic"] == "missing"]
+        return set(missing["column"][missing[list(self.samples)].sum(axis=1) > 0])
+
+    @property
+    def cross_validation(self) -> str:
+        if isinstance(site := self.options.folds, str):
+            return f"leaving out each value of {site} in turn"
+        repeats = self.measured["cv"].repeats
+        return f"{self.options.n_folds}-fold cross-validation" + (
+            f", repeated {repeats} times" if repeats > 1 else ""
         )
 
     @property
@@ -122,7 +176,7 @@ class Facts:
         """Completes "The threshold was ..."."""
         rule = ThresholdRule.parse(self.threshold_rule, any_scale=True)
         how = {
-            "prevalence": "set to the prevalence",
+            "prevalence": "set to the prevalence that the risks assume",
             "youden": "chosen to maximise Youden’s index",
             "f1": "chosen to maximise F1",
             "fixed": f"fixed at {rule.value:g}",
@@ -132,7 +186,8 @@ class Facts:
         }[rule.name]
         if self.messages("optimistic_threshold"):
             return f"{how} on these same rows, which is optimistic"
-        return f"{how} on held-out training rows" if rule.searches else how
+        rows = {"train": "held-out training rows", "update": "the rows of the update"}
+        return f"{how} on {rows.get(self.kind, 'the model’s training rows')}" if rule.searches else how
 
     @property
     def restated(self) -> str:
@@ -161,7 +216,6 @@ class Training:
     fitted: Validated
     cv: CrossValidation
     explanation: Explanation
-    test: SheetSize | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -176,19 +230,31 @@ class Training:
         """The backbone or file that the vectors came from."""
         model = self.fitted.model
         recipe = model.embedding.recipe if model.embedding else None
-        return recipe.backbone if recipe else model.options["embeddings"]
+        return network_name(recipe.backbone) if recipe else model.options["embeddings"]
 
     @property
     def inputs(self) -> str:
         vectors = [f"embeddings from {self.embedding}"] if self.embedding else []
         return " and ".join(vectors + ([counted(len(self.columns), "column")] if self.columns else []))
 
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`scored_by` completes "We evaluated ...". If it is a `model`, that may have been `updated`."""
+
+    scored_by: str
+    model: Model | None = None
+    updated: Model | None = None
+
     @property
-    def scheme(self) -> str:
-        if self.fold_column:
-            return f"leaving out each of the {len(self.cv.sites)} values of {self.fold_column} in turn"
-        repeats = f", repeated {len(self.cv.repeats)} times" if len(self.cv.repeats) > 1 else ""
-        return f"{self.options.n_folds}-fold cross-validation{repeats}"
+    def refitted(self) -> str:
+        both = self.updated and self.updated.updated_from[-1].method == "slope"
+        return "intercept and slope" if both else "intercept"
+
+
+def network_name(backbone: str) -> str:
+    """A name on the hub, or that of a local folder without its parents."""
+    return file_name(backbone) if Path(backbone).is_absolute() else backbone
 
 
 def versions() -> dict[str, str]:

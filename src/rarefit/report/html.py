@@ -40,7 +40,7 @@ class Table:
 @dataclass(frozen=True)
 class Paragraph:
     text: str
-    style: Literal["body", "aside", "warning", "code"] = "body"
+    style: Literal["body", "finding", "aside", "warning", "code"] = "body"
     title: str = ""
 
 
@@ -76,15 +76,12 @@ class Crowd:
 
 @dataclass(frozen=True)
 class Slider:
-    """`grid` has a row (threshold, tp, fn, fp, tn) for each position, by rising threshold.
-
-    Predictive values and the dots assume `prevalence`, or that of the counts if it is None.
-    """
+    """Each position, by rising threshold, holds the texts that page.js names and then a `Crowd`'s counts."""
 
     name: str
-    grid: Sequence[Sequence[float]]
+    unit: str
+    positions: Sequence[Sequence[str | int]]
     start: int
-    prevalence: float | None
     caption: str
 
 

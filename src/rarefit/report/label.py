@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ _CALIBRATION = [
     "calibration_intercept",
     "calibration_slope",
 ]
-_FLAGS = ["threshold", "sensitivity", "specificity", "ppv", "npv", "f1"]
+_RATES = ["sensitivity", "specificity", "ppv", "npv"]
+_FLAGS = ["threshold", *_RATES, "f1"]
 
 
 def metric_table(
@@ -95,9 +97,12 @@ class LabelView:
     def _caveat(self) -> str:
         if self.results.split != "cv":
             return ""
-        caveat = "In cross-validation, observed / expected is near 1 by construction: judge the curve."
+        caveat = "In cross-validation, observed / expected is always near 1, so judge the risks by the curve."
         if self._counts.positive_patients < SLOPE_PATIENTS:
-            caveat += f" With under {SLOPE_PATIENTS} positive patients, a slope would be mostly noise."
+            caveat += (
+                f" No slope is given with fewer than {SLOPE_PATIENTS} positive patients: it would be "
+                "mostly noise."
+            )
         notes = (note for note in self.results.measured.notes if note.subject == self.label)
         return " ".join([caveat, *(note.message for note in notes if note.check == "instability")])
 
@@ -152,19 +157,46 @@ class LabelView:
         return self.gallery.draw(name, chart, title=title, caption=caption, alt=f"{title}. {alt}")
 
     def _slider(self, grid: pd.DataFrame) -> Slider:
-        counts = self._counts
+        """At the label's own threshold it shows the very numbers of the tables above it."""
+        counts, rows = self._counts, list(grid.itertuples())
         own = counts.assumed_prevalence if math.isnan(counts.threshold) else counts.threshold
         start = int((grid["threshold"] - own).abs().argmin())
-        steps = zip(*(grid[name].tolist() for name in ("threshold", "tp", "fn", "fp", "tn")), strict=True)
-        caption = "A threshold picked here is picked on these same rows, so expect a little less on new ones."
-        if self._is_class:
-            caption += " The class is taken against all the others."
-        elif self.results.split == "cv":
-            caption += " The counts can differ from those above, where each fold had its own threshold."
-        prevalence = (
-            counts.assumed_prevalence if self.facts.weighted else self.facts.population.get(self.label)
+        positions = [
+            _position(f"{row.threshold:.6g}", row, [getattr(row, m) for m in _RATES]) for row in rows
+        ]
+        if per_thousand(counts):
+            positions[start] = _position(significant(own), counts, [self._value(metric) for metric in _RATES])
+            # A round neighbour that reads the same would give one threshold two answers.
+            twin = [
+                k != start and significant(row.threshold) == significant(own) for k, row in enumerate(rows)
+            ]
+            positions, start = list(compress(positions, np.logical_not(twin))), start - sum(twin[:start])
+        caption = (
+            "If you choose a threshold by these numbers, expect it to do a little worse on new patients."
         )
-        return Slider(self.label, list(steps), start, prevalence, caption)
+        if self._is_class:
+            caption += (
+                " Here the class is set against all the others. The table above uses no threshold: it counts "
+                "the cases in which this class is the prediction."
+            )
+        elif self.results.split == "cv" and self.facts.threshold_rule[0].isalpha():
+            caption += (
+                " In cross-validation each fold had a threshold of its own, set without its rows. The slider "
+                "starts from those flags, and adds or removes flags as you move it."
+            )
+        return Slider(self.label, self.facts.unit, positions, start, caption)
+
+
+def _position(threshold: str, counts: Any, rates: list[float]) -> list[str | int]:
+    """The page formats no number, so that it cannot round one differently from the tables."""
+    crowd, flagged = _crowd(counts), counts.found_per_1000 + counts.false_alarms_per_1000
+    words = [_few(crowd[0] + crowd[2], flagged), _few(crowd[1], counts.missed_per_1000)]
+    cells = (counts.tp, counts.fn, counts.fp, counts.tn)
+    return [threshold, *map(percent, rates), *map(count, cells), *words, *crowd]
+
+
+def _few(rounded: int, exact: float) -> str:
+    return "fewer than 1" if not rounded and exact > 1e-6 else count(rounded)
 
 
 _FEWEST_IN_A_THOUSAND = 5  # With fewer positives, rounding would hide how many are missed.
@@ -172,9 +204,13 @@ _FEWEST_IN_A_THOUSAND = 5  # With fewer positives, rounding would hide how many 
 
 def per_thousand(counts: Any) -> list[int]:
     """Found, missed, false alarms and cleared, rounded so that they sum to 1,000; empty without flags."""
-    shares = [getattr(counts, f"{kind}_per_1000") for kind in ("found", "missed", "false_alarms", "cleared")]
-    ends = np.floor(np.cumsum([0, *shares]) + 0.5)
-    return [] if np.isnan(ends[-1] + counts.threshold) else np.diff(ends).astype(int).tolist()
+    return [] if math.isnan(counts.found_per_1000 + counts.threshold) else _crowd(counts)
+
+
+def _crowd(counts: Any) -> list[int]:
+    shares = (getattr(counts, f"{kind}_per_1000") for kind in ("found", "missed", "false_alarms", "cleared"))
+    ends = (math.floor(total + 0.5) for total in accumulate(shares, initial=0))
+    return [end - start for start, end in pairwise(ends)]
 
 
 def thousand_sentence(facts: Facts, counts: Any) -> str:
@@ -195,12 +231,20 @@ def flag_columns(facts: Facts, counts: Any, split: str) -> SideBySide:
     threshold = f"The threshold, {significant(counts.threshold)}, was {facts.threshold_origin}."
     text = f"{thousand_sentence(facts, counts)} {threshold}"
     if 0 < counts.implied_cost < math.inf:
-        text += f" Acting at that risk counts one miss as {significant(counts.implied_cost, 2)} false alarms."
+        text += (
+            f" To act at that risk is to count one miss as {significant(counts.implied_cost, 2)} false "
+            "alarms."
+        )
     rows: list[TableRow] = [
         ["Positive", Cell(count(counts.tp), "found"), Cell(count(counts.fn), "missed")],
         ["Negative", Cell(count(counts.fp), "false alarms"), Cell(count(counts.tn), "rightly left alone")],
     ]
-    confusion = Table(
-        "Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows, facts.counting(split).strip()
-    )
+    caption = facts.counting(split)
+    if n_unflagged := counts.rows - (counts.tp + counts.fn + counts.fp + counts.tn):
+        caption += (
+            f" These counts omit {counted(n_unflagged, 'row')} of folds whose model gave everyone the "
+            "same risk, "
+            "and so had no threshold."
+        )
+    confusion = Table("Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows, caption.strip())
     return SideBySide([Paragraph(text, title="What the flags mean"), confusion])

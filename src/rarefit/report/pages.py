@@ -1,13 +1,15 @@
 """Whole reports. Each returns the files to write, as text by path within the run folder."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
-from rarefit.model import Model
-from rarefit.report import charts, data, methods, summary
-from rarefit.report.comparisons import comparison_blocks, subgroup_blocks, verdicts, weighting_blocks
-from rarefit.report.facts import Facts, Training
+from rarefit.report import charts, cohort, data, methods, summary
+from rarefit.report.comparisons import comparison_blocks, subgroup_blocks, weighting_blocks
+from rarefit.report.facts import Evaluation, Facts, Training
+from rarefit.report.findings import verdicts
 from rarefit.report.gallery import Gallery
-from rarefit.report.html import Card, Element, Figure, Page, Section, SideBySide, Tile
+from rarefit.report.html import Card, Element, Figure, Page, Paragraph, Section, SideBySide, Tile
 from rarefit.report.lookup import SplitResults, in_quotes
 from rarefit.report.model import model_blocks
 from rarefit.report.performance import performance_blocks
@@ -22,8 +24,10 @@ def training_report(facts: Facts, training: Training) -> dict[str, str]:
     gallery = Gallery()
     splits = [SplitResults(facts.measured[split]) for split in _SPLITS if split in facts.measured]
     headline, *others = splits
-    source = f"a test set of {training.test.size}" if training.test else training.scheme
-    lead = f"Trained on {facts.sample.size} from {facts.sample.name}. Results are from {source}."
+    test = facts.samples.get("test")
+    source = f"a test set of {test.measured_size}" if test else facts.cross_validation
+    lead = f"Trained on {facts.sample.measured_size} from {facts.sample.name}. Results are from {source}."
+    compared = [one for each in splits for one in comparison_blocks(facts, each, gallery, training)]
     cards = [
         summary.trained_card(facts, training),
         summary.features_card(training),
@@ -32,10 +36,12 @@ def training_report(facts: Facts, training: Training) -> dict[str, str]:
         distrust_card(facts, headline, training),
     ]
     sections = [
-        Section("Data", data.label_blocks(facts, gallery)),
+        _data_section(
+            facts, training.explanation.importance.groupby("column")["share"].mean().to_dict(), gallery
+        ),
         *(Section(_SPLITS[each.split], performance_blocks(facts, each, gallery)) for each in splits),
         Section("Weighting", weighting_blocks(facts, training)),
-        Section("Comparison", [one for each in splits for one in comparison_blocks(facts, each, gallery)]),
+        Section("Comparison", compared),
         Section("Subgroups", [block for each in splits for block in subgroup_blocks(facts, each, gallery)]),
         Section("Model", model_blocks(training.explanation, gallery)),
         Section("Checks", check_blocks(facts.notes)),
@@ -46,22 +52,23 @@ def training_report(facts: Facts, training: Training) -> dict[str, str]:
     return {"report.html": page.html(), "equation.txt": training.explanation.equation, **gallery.files}
 
 
-def evaluation_report(facts: Facts, scored_by: str, updated: Model | None = None) -> dict[str, str]:
-    """`scored_by` completes "We evaluated ...", as in "the model in run-1". It became `updated`, if given."""
-    gallery, results = Gallery(), SplitResults(*facts.measured.values())
-    lead = f"Measured on {facts.sample.size} from {facts.sample.name}."
-    what = scored_by[0].upper() + scored_by[1:]
-    did = f"We evaluated {scored_by} for {facts.subject}, without refitting."
+def _data_section(facts: Facts, importance: Mapping[str, float], gallery: Gallery) -> Section:
+    finding = Paragraph(f"{cohort.flow_sentence(facts)} {summary.data_sentence(facts)}", "finding")
+    blocks = [*cohort.flow_blocks(facts), *data.label_blocks(facts, gallery)]
+    return Section("Data", [finding, *blocks, *cohort.table1_blocks(facts, importance)])
+
+
+def evaluation_report(facts: Facts, evaluation: Evaluation) -> dict[str, str]:
+    gallery, results, updated = Gallery(), SplitResults(*facts.measured.values()), evaluation.updated
+    lead = f"Measured on {facts.sample.measured_size} from {facts.sample.name}."
+    what = evaluation.scored_by[0].upper() + evaluation.scored_by[1:]
     if updated:
-        parts = "intercept and slope" if updated.updated_from[-1].method == "slope" else "intercept"
-        what += f", with its {parts} refitted on these rows. The results after updating are cross-validated"
-        did = (
-            f"We recalibrated the {parts} of {scored_by} for {facts.subject}, and measured the result by "
-            "five-fold cross-validation that kept each patient in one fold."
+        what += (
+            f", with its {evaluation.refitted} refitted on these rows. The results after that are "
+            "cross-validated"
         )
     elif others := list(results.measured.overlays)[1:]:
-        what += f". Only the comparison covers {listed(map(in_quotes, others))}"
-        did += f" It was compared with {listed(others)} by paired differences on the same rows."
+        what += f". The results for {listed(map(in_quotes, others))} are under Comparison"
     what += f". {summary.data_sentence(facts)}"
     cards = [
         Card("What was evaluated", [what, *facts.messages("prevalence")[:1]]),
@@ -70,12 +77,12 @@ def evaluation_report(facts: Facts, scored_by: str, updated: Model | None = None
         distrust_card(facts, results),
     ]
     sections = [
-        Section("Data", data.label_blocks(facts, gallery)),
+        _data_section(facts, evaluation.model.importance if evaluation.model else {}, gallery),
         Section("Before and after" if updated else "Comparison", comparison_blocks(facts, results, gallery)),
         Section("Performance", performance_blocks(facts, results, gallery)),
         Section("Subgroups", subgroup_blocks(facts, results, gallery)),
         Section("Checks", check_blocks(facts.notes)),
-        Section("Methods", methods.evaluation_methods(facts, did)),
+        Section("Methods", methods.evaluation_methods(facts, evaluation)),
     ]
     tiles, picture = summary.tiles(facts, results), summary.picture(facts, results, gallery)
     kind = "Update report" if updated else "Evaluation report"
@@ -92,19 +99,23 @@ def audit_report(facts: Facts, together: pd.DataFrame, missing: pd.DataFrame) ->
     """`together` counts the rows with each pair of labels; `missing` has `column`, `missing` and `share`."""
     gallery = Gallery()
     reading = (
-        f"Patients were told apart by {facts.group}." if facts.group else "Each row was taken for a patient."
+        f"Patients were told apart by {facts.group}."
+        if facts.group
+        else "Each row was taken for a different patient."
     )
     if len(missing):
         reading += (
-            f" Features with gaps: {(missing['missing'] > 0).sum()} of {counted(len(missing), 'column')}."
+            f" Values are missing in {(missing['missing'] > 0).sum()} of "
+            f"{counted(len(missing), 'feature column')}."
         )
     cards = [
         Card("What the sheet holds", [summary.data_sentence(facts)]),
         Card("How it was read", [reading]),
+        *_test_set_cards(facts),
         distrust_card(facts),
     ]
     sections = [
-        Section("Counts", [data.label_table(facts)]),
+        Section("Counts", [Paragraph(summary.data_sentence(facts), "finding"), data.label_table(facts)]),
         Section("Labels together", data.cooccurrence_blocks(facts, together, gallery)),
         Section("Missing values", data.missing_blocks(missing)),
         Section("Checks", check_blocks(facts.notes)),
@@ -116,6 +127,16 @@ def audit_report(facts: Facts, together: pd.DataFrame, missing: pd.DataFrame) ->
         "Data audit", facts.sample.name, lead, tiles, cards, data.label_chart(facts, gallery), sections
     )
     return {"report.html": page.html(), **gallery.files}
+
+
+def _test_set_cards(facts: Facts) -> list[Card]:
+    if not (facts.options.test or facts.options.split):
+        return []
+    sentences = facts.messages("none_shared")
+    if any(note.check in ("shared_patients", "shared_images", "shared_ids") for note in facts.notes):
+        sentences.append("It overlaps with this sheet. The counts here still include the overlapping rows.")
+    unchecked = "No column names the patients of both sheets, so it is not known whether they share any."
+    return [Card("The test set", sentences or [unchecked])]
 
 
 _MOST_COLUMNS = 12

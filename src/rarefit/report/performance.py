@@ -6,6 +6,7 @@ from rarefit.metrics.names import KEY_METRICS, METRICS
 from rarefit.metrics.observed import MACRO
 from rarefit.report import charts
 from rarefit.report.facts import Facts
+from rarefit.report.findings import performance_finding
 from rarefit.report.gallery import Gallery
 from rarefit.report.html import Cell, Element, Paragraph, SideBySide, Table, TableRow
 from rarefit.report.label import LabelView, metric_table
@@ -16,8 +17,9 @@ _MOST_CLASSES_BESIDE = 10  # A larger confusion matrix takes the page's whole wi
 
 
 def performance_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> list[Element]:
+    finding = Paragraph(performance_finding(facts, results), "finding")
     if results.overall != MACRO:
-        return list(LabelView(facts, results, gallery, results.overall).blocks())
+        return [finding, *LabelView(facts, results, gallery, results.overall).blocks()]
     # Cross-validated curves stay beside a test set's only because thresholds should be chosen on them.
     is_drawn = results.split == "test" or "test" not in facts.measured or facts.has_thresholds
     measurable = [
@@ -40,7 +42,7 @@ def performance_blocks(facts: Facts, results: SplitResults, gallery: Gallery) ->
         blocks.append(
             Paragraph(f"Only the {MOST_DRAWERS} commonest are drawn; metrics.csv has them all.", "aside")
         )
-    return blocks
+    return [finding, *blocks]
 
 
 def _overview(facts: Facts, results: SplitResults, anchors: dict[str, str]) -> Table:
@@ -50,7 +52,7 @@ def _overview(facts: Facts, results: SplitResults, anchors: dict[str, str]) -> T
         name = Cell(label, "" if counts.in_macro else "not in the average", anchors.get(label, ""))
         rows.append([name, count(counts.positives), *(results.cell(label, each) for each in metrics)])
     header = [facts.noun.capitalize(), "Positives", *(METRICS[metric].name for metric in metrics)]
-    caption = "Small figures are 95% intervals; a dash cannot be estimated."
+    caption = "Small figures are 95% intervals; a dash means that there is no estimate."
     caption += " Choose a name to see its curves." if anchors else ""
     return Table(f"Each {facts.noun}", header, rows, caption)
 

@@ -7,9 +7,10 @@ import pandas as pd
 from rarefit.metrics.names import METRICS
 from rarefit.metrics.observed import MACRO
 from rarefit.model import Classes
-from rarefit.notes import Note
+from rarefit.notes import Note, worst_first
 from rarefit.report import charts
 from rarefit.report.facts import Facts, Training
+from rarefit.report.findings import headline_metric, headline_sentence, range_sentence, ranking_metric
 from rarefit.report.gallery import Gallery
 from rarefit.report.html import Card, Cell, Crowd, Drawer, Element, Paragraph, Table, TableRow, Tile
 from rarefit.report.label import per_thousand, thousand_sentence
@@ -43,7 +44,7 @@ def picture(facts: Facts, results: SplitResults, gallery: Gallery) -> Element | 
     if results.overall != MACRO:
         crowd = results.has(results.overall, "sensitivity") and per_thousand(results.counts[results.overall])
         return Crowd(f"Of 1,000 {facts.unit}s", crowd) if crowd else None
-    metric = _ranking_metric(facts)
+    metric = ranking_metric(facts)
     ranked, (name, style, *_), half = results.ranked(metric), METRICS[metric], _MOST_PICTURED // 2
     if ranked.empty:
         return None
@@ -55,7 +56,7 @@ def picture(facts: Facts, results: SplitResults, gallery: Gallery) -> Element | 
         if shown is ranked
         else f"{name}: the {half} best and {half} worst",
         caption="Lines are 95% intervals." + (" The dashed line is chance." if metric == "auroc" else ""),
-        alt=_range_sentence(facts, results),
+        alt=range_sentence(facts, results),
     )
 
 
@@ -96,14 +97,17 @@ def trained_card(facts: Facts, training: Training) -> Card:
 def features_card(training: Training) -> Card:
     importance = mean_importance(training.explanation.importance)
     if importance.empty:
-        sentence = "Nothing: the model gives every row the same risk."
+        sentence = "No column matters: the model gives every row the same risk."
     elif not training.columns:
-        sentence = "The embeddings alone. No column of the sheet is a feature."
+        sentence = "The model uses the embeddings alone, and no column of the sheet."
     else:
         top = importance.head(4)
-        opening = "Chiefly" if top["share"].sum() > 0.5 else "Many columns, led by"
+        opening = "Chiefly" if top["share"].sum() > 0.5 else "Many columns contribute, led by"
         shares = listed(f"{in_quotes(row.column)} ({row.share:.0%})" for row in top.itertuples())
-        sentence = f"{opening} {shares}. These shares of importance show association, not cause."
+        sentence = (
+            f"{opening} {shares}. Each percentage is a column’s share of the model’s importance. It "
+            "shows association, not cause."
+        )
     return Card("What carries it", [sentence])
 
 
@@ -111,58 +115,17 @@ def performance_card(
     facts: Facts, results: SplitResults, cross_validated: Sequence[SplitResults] = ()
 ) -> Card:
     """The `cross_validated` result is set beside a test set's."""
-    metric, overall = "accuracy" if facts.task == "multiclass" else "auroc", results.overall
+    metric, overall, first = headline_metric(facts), results.overall, headline_sentence(facts, results)
     if not results.has(overall, metric):
-        return Card("How well it does", ["It could not be measured: too few are positive, or negative."])
-    first = _accuracy_sentence(results) if metric == "accuracy" else _auroc_sentence(facts, results)
+        return Card("How well it does", [first])
     for other in cross_validated:
         first += f" Cross-validation gave {percent(other.value(other.overall, metric))}."
     if overall == MACRO:
-        return Card("How well it does", [first, _range_sentence(facts, results)])
+        return Card("How well it does", [first, range_sentence(facts, results)])
     counts = results.counts[overall]
     return Card(
         "How well it does", [first, thousand_sentence(facts, counts)] if per_thousand(counts) else [first]
     )
-
-
-def _accuracy_sentence(results: SplitResults) -> str:
-    commonest = max(counts.prevalence for counts in results.counts.values())
-    value, low, _ = results.bounds(MACRO, "accuracy")
-    sentence = (
-        f"It names the right class in {percent(value)} of cases; always naming the commonest would get "
-        f"{percent(commonest)}."
-    )
-    return sentence if low > commonest else f"{sentence} The model is not clearly more accurate than that."
-
-
-def _auroc_sentence(facts: Facts, results: SplitResults) -> str:
-    value, low, high = results.bounds(results.overall, "auroc")
-    sentence = (
-        f"{'On average, given' if results.overall == MACRO else 'Given'} one positive and one negative "
-        f"{facts.unit}, it ranks the positive higher {percent(value)} of the time; a coin would manage 50%."
-    )
-    verdict = "worse than chance" if high < 0.5 else "not clearly better than chance"
-    return sentence if low > 0.5 else f"{sentence} That is {verdict}."
-
-
-def _ranking_metric(facts: Facts) -> str:
-    return "sensitivity" if facts.task == "multiclass" else "auroc"
-
-
-def _range_sentence(facts: Facts, results: SplitResults) -> str:
-    metric = _ranking_metric(facts)
-    ranked, (name, style, *_) = results.ranked(metric), METRICS[metric]
-    if len(ranked) < 2:
-        return f"Only {counted(len(ranked), facts.noun)} could be validated."
-    best, worst = (
-        f"{style(row['value'])} for {in_quotes(row['label'])}" for row in (ranked.iloc[0], ranked.iloc[-1])
-    )
-    sentence = f"{name} runs from {best} down to {worst}."
-    if metric == "auroc":
-        sentence += (
-            f" It clearly beats chance on {(ranked['low'] > 0.5).sum()} of the {len(ranked)} measured."
-        )
-    return sentence
 
 
 _MOST_WARNINGS, _MOST_CAUTIONS = 3, 5  # On the first screen.
@@ -178,17 +141,12 @@ _GRAVEST = (
 def distrust_card(
     facts: Facts, results: SplitResults | None = None, training: Training | None = None
 ) -> Card:
-    """The first warning of each of a few checks, then what limits `results` although nothing went wrong."""
-    by_check: dict[str, list[Note]] = {}
-    for note in _of_severity(facts.notes, "warning"):
-        by_check.setdefault(note.check, []).append(note)
-    checks = sorted(by_check, key=lambda check: check not in _GRAVEST)
-    sentences = [
-        first.shareable + (f" ({len(rest)} more like this.)" if rest else "")
-        for first, *rest in map(by_check.__getitem__, checks[:_MOST_WARNINGS])
-    ]
-    if others := checks[_MOST_WARNINGS:]:
-        sentences.append(f"Further warnings, under Checks: {listed(map(_in_words, others))}.")
+    """The worst warning of each of a few checks, then what limits `results` although nothing went wrong."""
+    sentences, kinds = [], list(_warnings_by_check(facts.notes).items())
+    for _, (worst, *rest) in kinds[:_MOST_WARNINGS]:
+        sentences.append(worst.shareable + (f" (Checks lists {len(rest)} more like this.)" if rest else ""))
+    if others := [_in_words(check) for check, _ in kinds[_MOST_WARNINGS:]]:
+        sentences.append(f"Checks has further warnings, on {listed(others)}.")
     if results:
         sentences += _limits(facts, results, training)
     return Card(
@@ -197,16 +155,35 @@ def distrust_card(
 
 
 def check_blocks(notes: Sequence[Note]) -> list[Element]:
-    blocks: list[Element] = []
-    for severity in ("warning", "note"):
-        if found := _of_severity(notes, severity):
+    blocks: list[Element] = [Paragraph(_checks_finding(notes), "finding")]
+    warnings = [note for alike in _warnings_by_check(notes).values() for note in alike]
+    for severity, found in (("warning", warnings), ("note", _of_severity(notes, "note"))):
+        if found:
             rows = [_check_row(note) for note in found[:_MOST_NOTES]]
             table = Table("", ["Check", "What was found, and what was done"], rows, n_text=2)
             title = counted(len(found), severity) + first_of(len(rows), len(found), "first")
             blocks.append(
                 Drawer(title, [table], open=severity == "warning" or len(found) <= _MOST_OPEN_NOTES)
             )
-    return blocks or [Paragraph("No check found anything to report.")]
+    return blocks
+
+
+def _checks_finding(notes: Sequence[Note]) -> str:
+    by_check = _warnings_by_check(notes)
+    remark = " The notes record what was assumed or done." if _of_severity(notes, "note") else ""
+    if not by_check:
+        return f"No check raised a warning.{remark}"
+    warnings = counted(sum(map(len, by_check.values())), "warning")
+    return (
+        f"The checks raised {warnings}, on {listed(map(_in_words, by_check))}. A warning means that a result "
+        f"may be wrong, so read each before you rely on this report.{remark}"
+    )
+
+
+def _warnings_by_check(notes: Sequence[Note]) -> dict[str, list[Note]]:
+    """The gravest check first, and within each its worst finding."""
+    by_check = worst_first(_of_severity(notes, "warning"))
+    return {check: by_check[check] for check in (*_GRAVEST, *by_check) if check in by_check}
 
 
 def _check_row(note: Note) -> TableRow:
@@ -229,16 +206,22 @@ def _limits(facts: Facts, results: SplitResults, training: Training | None) -> I
         yield "Scores of just 0 and 1 are decisions, not risks: read sensitivity and specificity."
     if training is None:
         yield "If the model was trained or tuned on any of these patients, the results are too good."
-    elif training.test:
-        yield "Unless the test set comes from another hospital or period, expect less there."
+    elif "test" in facts.samples:
+        yield (
+            "Expect worse results at another hospital or in a later period, unless the test set came "
+            "from one."
+        )
     elif training.fold_column:
-        yield f"Each value of {training.fold_column} was held out in turn. Subgroups shows how they differ."
+        yield f"Each value of {training.fold_column} was held out in turn. See Subgroups for how they differ."
     else:
-        yield "All results come from this one data set. Expect less at another hospital."
+        yield "All results come from this one data set. Expect worse ones at another hospital."
     if facts.group is None:
         yield "Each row was taken for a different patient. If patients repeat, the results are too good."
     if few := sum(counts.positive_patients < _ENOUGH_POSITIVES for counts in results.counts.values()):
         which = f" for {counted(few, facts.noun)}" if results.overall == MACRO else ""
-        yield f"Estimates{which} rest on fewer than {_ENOUGH_POSITIVES} positive patients: see the intervals."
+        yield (
+            f"Estimates{which} rest on fewer than {_ENOUGH_POSITIVES} positive patients, so they are "
+            "uncertain."
+        )
     if facts.has_thresholds and facts.threshold_rule == "prevalence":
-        yield "The threshold is a placeholder. Choose one from what a miss and a false alarm cost."
+        yield "The threshold is a placeholder. Set --threshold by what a miss and a false alarm cost."

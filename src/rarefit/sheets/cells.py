@@ -145,10 +145,11 @@ class Column:
         if not codes:
             return self, []
         column = self.without(codes)
-        cells = counted(column.categories.n_missing - self.categories.n_missing, "cell")
+        n_cells = column.categories.n_missing - self.categories.n_missing
+        cells = counted(n_cells, "cell")
         message = f"{self.where}: {quoted(codes)} in {cells} was read as a code for a missing value."
         remedy = "If it is a real value, pass --missing-code none."
-        return column, [Note("warning", "missing_codes", self.name, f"{message} {remedy}")]
+        return column, [Note("warning", "missing_codes", self.name, f"{message} {remedy}", gravity=n_cells)]
 
     def texts_in(self, rows: np.ndarray) -> list[str]:
         """The distinct texts in the rows marked in a mask."""

@@ -99,7 +99,7 @@ def _repeats_under_an_id_name(column: Column) -> bool:
 
 def _find_id(sheet: Sheet, free: list[Column], labels: Sequence[str], named: list[Column]) -> Column | None:
     """The column of many small groups whose rows resemble each other. Those in `named` need no evidence."""
-    traits = [column.name for column in _trait_columns(sheet).values()]
+    traits = [column.name for column in trait_columns(sheet).values()]
     scores = dict.fromkeys(named, 0.0)
     for column in dict.fromkeys([*free[:100], *free[-100:]]):
         if (rows := _compared_rows(column)) is None:
@@ -196,7 +196,7 @@ def _resemblance(sheet: Sheet, names: Sequence[str], rows: np.ndarray) -> tuple[
     return {names[j]: within[j] for j in tells}, (neighbours > 0.25).any()
 
 
-def _trait_columns(sheet: Sheet) -> dict[str, Column]:
+def trait_columns(sheet: Sheet) -> dict[str, Column]:
     columns = list(sheet.values())[::-1]
     return {key: c for key, name in _TRAITS.items() for c in columns if is_named(c, f"(.+ )?({name})( .+)?")}
 
@@ -204,7 +204,7 @@ def _trait_columns(sheet: Sheet) -> dict[str, Column]:
 def traits_of(sheet: Sheet) -> pd.DataFrame:
     """Each row's sex and age, as far as the sheet gives them."""
     traits = pd.DataFrame({"sex": None, "age": np.nan}, range(sheet.n_rows))
-    for key, column in _trait_columns(sheet).items():
+    for key, column in trait_columns(sheet).items():
         sexes = column.categories.spread([fold(name)[:1] for name in column.categories.names], None, object)
         traits[key] = column.numbers.values if key == "age" else sexes
     return traits
@@ -237,7 +237,7 @@ def _centre(sheet: Sheet, column: Column) -> str | None:
         same = np.flatnonzero(np.diff(keys[rows]) == 0)
         return traits.iloc[rows[same]], traits.iloc[rows[same + 1]]
 
-    every, own = np.arange(len(ids)), _trait_columns(sheet).values()
+    every, own = np.arange(len(ids)), trait_columns(sheet).values()
     if _share_unlike(*pairs(ids, every)) < 0.05:
         return None
     for other in sorted((c for c in sheet.values() if c not in own), key=lambda c: len(c.text.names))[:50]:

@@ -74,6 +74,7 @@ def read_study(
         notes.append(Note("note", "unlabelled", sheet.source, message))
     study = Study(scheme, cases, cases.labelled, test, {}, id_column, grouping, tuple(notes), image_column)
     study = _tied_by(shared, study) if shared else study
+    study = replace(study, n_read=sum(one.n_rows for one in (first, *others)))
     return _with_features(study, sheets[0], options, {*claimed, *labels}, default_features)
 
 

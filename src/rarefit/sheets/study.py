@@ -1,7 +1,7 @@
 """A sheet with its roles settled: the cases, their labels and patients, and which of them train."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -76,6 +76,8 @@ class Study:
     notes: Sequence[Note]
     image_column: str | None = None  # It names each case's images. Without --per, it is the `id_column`.
     clues: tuple[str, ...] = ()  # What else told the patients apart, such as "the DICOM headers".
+    n_read: int = 0  # The rows of all its sheets, before any were pooled into cases.
+    left_out: Mapping[str, int] = field(default_factory=dict)  # Labelled rows that are not `used`, by reason.
 
     @cached_property
     def training(self) -> Cases:
@@ -109,11 +111,12 @@ class Study:
     def noting(self, notes: Iterable[Note]) -> Self:
         return replace(self, notes=(*self.notes, *notes))
 
-    def exclude(self, rows: np.ndarray, *notes: Note) -> Self:
-        """Take the rows marked in a mask over `training` out of it."""
+    def exclude(self, rows: np.ndarray, *notes: Note, reason: str = "that failed a check") -> Self:
+        """Take the rows marked in a mask over `training` out of it. `reason` completes "3 rows ..."."""
         used = self.used.copy()
         used[self.used] = ~rows
-        return replace(self, used=used, notes=(*self.notes, *notes))
+        left_out = {**self.left_out, reason: self.left_out.get(reason, 0) + int(rows.sum())}
+        return replace(self, used=used, notes=(*self.notes, *notes), left_out=left_out)
 
     def tie(self, keys: np.ndarray) -> Self:
         """Put training rows with equal integer keys in one group, and so in one fold. Key -1 ties nothing."""

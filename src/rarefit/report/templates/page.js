@@ -1,8 +1,5 @@
 "use strict";
 
-const percent = (share) => (Number.isFinite(share) ? `${(100 * share).toFixed(1)}%` : "–");
-const whole = (count) => count.toLocaleString("en-US");
-
 // Fills a grid of 50 by 20 dots, column by column. Each dot is the round cap of a line of no length.
 function drawCrowd(crowd) {
   const paths = crowd.querySelectorAll("path");
@@ -16,36 +13,20 @@ function drawCrowd(crowd) {
   });
 }
 
+// What each position of a slider holds, before the four counts of its crowd.
+const FIELDS = ["threshold", "sensitivity", "specificity", "ppv", "npv", "tp", "fn", "fp", "tn", "flagged", "missed"];
+
 function connectSlider(slider) {
-  const grid = JSON.parse(slider.dataset.grid);
+  const positions = JSON.parse(slider.dataset.positions);
   const input = slider.querySelector("input");
   const crowd = slider.querySelector(".crowd");
   const update = () => {
-    const [threshold, tp, fn, fp, tn] = grid[input.value];
-    const prevalence = Number(slider.dataset.prevalence) || (tp + fn) / (tp + fn + fp + tn);
-    const sensitivity = tp / (tp + fn);
-    const specificity = tn / (tn + fp);
-    const found = prevalence * (sensitivity || 0);
-    const cleared = (1 - prevalence) * (specificity || 0);
-    const missed = prevalence - found;
-    const alarms = 1 - prevalence - cleared;
-    const shown = {
-      threshold: String(Number(threshold.toPrecision(4))),
-      sensitivity: percent(sensitivity),
-      specificity: percent(specificity),
-      ppv: percent(found / (found + alarms)),
-      npv: percent(cleared / (cleared + missed)),
-      tp: whole(tp),
-      fn: whole(fn),
-      fp: whole(fp),
-      tn: whole(tn),
-    };
-    slider.querySelectorAll("[data-show]").forEach((field) => (field.textContent = shown[field.dataset.show]));
-    input.setAttribute("aria-valuetext", shown.threshold);
-
-    // Rounding the running total keeps the sum at 1,000.
-    const ends = [0, found, prevalence, 1 - cleared, 1].map((share) => Math.round(1000 * share));
-    crowd.querySelectorAll("b").forEach((count, kind) => (count.textContent = ends[kind + 1] - ends[kind]));
+    const shown = positions[input.value];
+    for (const field of slider.querySelectorAll("[data-show]")) {
+      field.textContent = shown[FIELDS.indexOf(field.dataset.show)];
+    }
+    input.setAttribute("aria-valuetext", shown[0]);
+    crowd.querySelectorAll("b").forEach((count, kind) => (count.textContent = shown[FIELDS.length + kind]));
     drawCrowd(crowd);
   };
   input.addEventListener("input", update);
