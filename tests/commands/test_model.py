@@ -43,7 +43,7 @@ def test_a_new_process_gives_the_same_risks_without_scikit_learn(models, clinic,
     clinic.to_csv(tmp_path / "rows.csv", index=False)
     script = (
         "import rarefit, sys; rarefit.load('.').predict('rows.csv').to_parquet('risks.parquet');"
-        "assert not {'sklearn', 'matplotlib', 'torch'} & set(sys.modules)"
+        "assert not {'sklearn', 'matplotlib', 'numba', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     pd.testing.assert_frame_equal(

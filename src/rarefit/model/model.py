@@ -41,7 +41,7 @@ class Model(Stored):
     id_column: str | None = None
     group_column: str | None = None
     time_column: str | None = None
-    per: str | None = None  # What makes a case of several images in a folder: see images/cases.py.
+    per: str | None = None  # What makes a case of several images in a folder.
     familiar: Familiar | None = None
     importance: dict[str, float] = Field(default={})  # Each column's share, averaged over the labels.
     average: Vector | None = None  # The training mean of each term, from which contributions are measured.

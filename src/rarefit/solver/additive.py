@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.solver import kernels
 from rarefit.solver.descent import Descent, Tolerance
 from rarefit.solver.problems import Problems
 from rarefit.solver.steps import Point, QuasiNewton
@@ -134,6 +133,8 @@ class Additive:
 
     def logits(self, bins: NDArray) -> NDArray:
         """(rows, outputs), from (columns, rows) bins."""
+        from rarefit.solver import kernels
+
         logits = np.tile(self.intercept, (bins.shape[1], 1))
         cells, curves, tables = _cells(self.starts, len(self.pairs), self.bases.shape[1], len(self.intercept))
         curves[:] = self.curves
@@ -340,6 +341,8 @@ class _Design:
 
     def _sweep(self, k: int, theta: NDArray) -> tuple[NDArray, NDArray]:
         """The loss and its sums, and the (outputs, rows) residuals."""
+        from rarefit.solver import kernels
+
         sample = self._samples[k]
         margins = np.ascontiguousarray(self._model(k, theta).logits(sample.bins).T)
         margins += sample.offset
@@ -350,6 +353,8 @@ class _Design:
 
     def _sum_by_cell(self, k: int, values: NDArray) -> tuple[NDArray, NDArray]:
         """Of (outputs, rows) values, in the shapes of the curves and of the pairs' tables."""
+        from rarefit.solver import kernels
+
         pairs, n_bins = self._pairs[k], self._bases.shape[2]
         cells, curves, tables = _cells(self._starts, len(pairs), n_bins, len(values))
         kernels.sum_up(
