@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the truth, in simulations where it is known.
 
-    python -m benchmarks.coverage [--repeats N] [--part scores|validation|train|censoring|rare|seeds]
+    python -m benchmarks.coverage [--repeats N] [--part scores|validation|train|bent|censoring|rare|seeds]
 
 Patients have one to five rows that resemble one another. The tests run the same studies, fewer times.
 The default is a quick look. The figures in docs/metrics.md are from --repeats 100, which takes half an hour.

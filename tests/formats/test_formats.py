@@ -14,6 +14,7 @@ from rarefit.model.file import FORMAT_VERSION
 SAVED = sorted(Path(__file__).parent.glob("*/*.json"))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Some rows are odd on purpose.
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_saved_model_gives_its_saved_predictions(path):
     model, folder = rarefit.load(path), path.parent
