@@ -332,3 +332,10 @@ def test_any_of_the_compared_models_gives_the_horizon():
     run = rarefit.evaluate(cohort(seed=1), model=[published, own])
     alone = rarefit.evaluate(cohort(seed=1), model=published, **FOLLOWED)
     pd.testing.assert_series_equal(metrics(run), metrics(alone))
+
+
+def test_an_event_at_time_zero_has_a_weight_of_its_own():
+    sheet = cohort().sort_values("years", ascending=False).assign(years=lambda rows: rows["years"] // 0.5 / 2)
+    run = rarefit.train(sheet, "died", features="x", penalty="none", repeats=1, **FOLLOWED)
+    fitted = run.model.layout.in_sheet_units(run.model.coef, run.model.intercept)[0]
+    np.testing.assert_allclose(fitted, run.effects["coefficient"], atol=1e-5)

@@ -101,7 +101,7 @@ class Plan:
         if rows.time is None:
             return self
         # Rows that left early have no label to weigh, so they can share a cell.
-        time = np.unique(np.where(np.isnan(rows.targets[:, 0]), 0, rows.time), return_inverse=True)[1]
+        time = np.unique(np.where(np.isnan(rows.targets[:, 0]), -1, rows.time), return_inverse=True)[1]
         _, first, cell = np.unique(time * self.member.shape[1] + self.cell, True, True)
         weights = [rows.censoring_weights(self.rows(subset))[first] for subset in range(len(self.member))]
         return replace(self, cell=cell, member=self.member[:, self.cell[first]] * weights)
