@@ -247,3 +247,10 @@ def test_the_model_names_files_but_not_their_folders(clinic, train_clinic, tmp_p
 def test_a_bad_option_is_named(train_clinic, options, message):
     with pytest.raises(RarefitError, match=message):
         train_clinic(**options)
+
+
+def test_ordered_classes_can_have_curves(train_clinic):
+    run = train_clinic("grade", strategy="ordinal", splines="age", repeats=1)
+    risks = run.explanation.curves.pivot(index="value", columns="label", values="risk")
+    assert list(risks) == ["0", "10", "20"]
+    np.testing.assert_allclose(risks.sum(axis=1), 1)

@@ -58,13 +58,12 @@ class Profiles:
             grid = np.linspace(max(edges[0], ordered[0]), min(edges[-1], ordered[-1]), POINTS)
             own, terms = self.terms(**{column: grid})
             logits, risk = self._predict(own, terms)
-            shown, reach = self._shown(models), np.full(logits.shape, np.nan)
+            shown, band = self._shown(models), np.full((2, *risk.shape), np.nan)
             for k in errors.keys() & set(shown):
                 X = np.tile(np.r_[1, self._average], (POINTS, 1))
                 X[:, 1 + own] = terms
-                reach[:, k] = Z * errors[k](X)
-            lines = risk, sigmoid(logits - reach), sigmoid(logits + reach)
-            curves.append(self._long(shown, [column, grid], lines))
+                band[:, :, k] = sigmoid(logits[:, k] + np.outer([-Z, Z], errors[k](X)))
+            curves.append(self._long(shown, [column, grid], [risk, *band]))
         return _stacked(curves, CURVE_COLUMNS), pd.DataFrame(spread, columns=SPREAD_COLUMNS)
 
     def pairs(self) -> pd.DataFrame:
