@@ -94,7 +94,7 @@ def test_the_flow_names_every_reason_and_adds_up():
         ("Used for training", 150),
         ("Censored: follow-up ended before the horizon", 7),
         ("With a known outcome at the horizon", 143),
-        ("Test set", 40),
+        ("In the test set", 40),
         ("Left out: without a known label", 1),
         ("Used for testing", 39),
     ]

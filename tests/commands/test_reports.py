@@ -189,9 +189,9 @@ def test_each_section_opens_with_its_finding(sheet):
     run = rarefit.train(sheet[:300], "died", test=muddled[300:], compare=True, subgroup="ward", repeats=1)
     found = openings(run)
     assert found["Data"].startswith("Of 600 rows, the analysis used 300 for training and 300 for testing.")
-    assert re.match("The AUROC is .* The risks are too high on average.* too extreme", found["Test set"])
+    assert re.match("The AUROC is .* The risks are too high: .* too extreme", found["Test set"])
     assert "No calibration slope could be estimated" in found["Cross-validation"]
-    assert "on average" not in found["Cross-validation"]
+    assert "too high" not in found["Cross-validation"]
     assert found["Weighting"].startswith("The final model uses no class weights.")
     assert found["Comparison"].endswith("The final model uses no class weights.")
     assert re.search("worst in “ward=west”.* 2 groups compared, that is beyond chance", found["Subgroups"])

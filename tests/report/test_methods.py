@@ -32,7 +32,7 @@ def cohort(n_rows, seed):
             "weight": rng.uniform(1, 3, n_rows),
             "died": (logit + rng.logistic(size=n_rows) > 0).astype(int),
             "bent": (3 * dose**2 - 3 + rng.logistic(size=n_rows) > 0).astype(int),
-            "crossed": (6 * dose * (smoker - 0.5) + rng.logistic(size=n_rows) > 0).astype(int),
+            "crossed": (6 * dose * (smoker - 0.25) + 2 * smoker + rng.logistic(size=n_rows) > 0).astype(int),
             "stage": np.digitize(logit + rng.logistic(size=n_rows), [-1, 1]),
             "risk": 1 / (1 + np.exp(-logit)),
         }
@@ -65,6 +65,8 @@ def runs(tmp_path_factory):
     paper = rarefit.import_equation(
         pd.DataFrame({"term": terms.keys(), "coefficient": terms.values()}), "died"
     )
+    noise = ["fever", "weight", "age"]
+    bending = {"splines": "auto", "weights": "none"}
     runs = {
         "plain": train(weights="none"),
         "gaps": train(gappy, features=[], ignore="fever", test=test, repeats=2, subgroup="ward"),
@@ -75,8 +77,12 @@ def runs(tmp_path_factory):
             gappy, features="age", missing="complete", penalty="none", added="fever", prevalence=0.1
         ),
         "binary": train(features=["smoker", "fever"], penalty="firth", compare=True, threshold=0.3),
-        "bent": train(labels="bent", features=["dose", "age"], splines="auto", weights="none"),
-        "crossed": train(labels="crossed", features=["dose", "smoker"], splines="auto", weights="none"),
+        "bent": train(labels="bent", features=["dose", "age"], **bending),
+        "crossed": train(labels="crossed", features=["dose", "smoker"], **bending),
+        "selected": train(labels="crossed", features=["dose", "smoker", *noise], penalty="lasso", **bending),
+        "mixed": train(
+            sheet.drop(columns="patient_id"), "bent", features="dose", embeddings=vectors, **bending
+        ),
         "written": train(
             lone.assign(twice=2 * lone["age"], leak=lone["died"]),
             features=[*few, "twice", "leak"],
@@ -114,7 +120,7 @@ def texts(runs):
 
 EVALUATED = {"scores", "imported", "evaluated"}
 UNPENALISED = {"complete", "binary", "written", "wald", "survey"}
-FLEXIBLE = {"bent", "crossed"}
+FLEXIBLE = {"bent", "crossed", "selected", "mixed"}
 RIDGE = {"plain", "gaps", "labels", "classes", "sites", "copies", "pooled"}
 TRAINED = {*UNPENALISED, *FLEXIBLE, *RIDGE, "median"}
 ALL = {*TRAINED, *EVALUATED, "updated"}
@@ -151,7 +157,7 @@ SENTENCES = {
     # Columns
     "These columns were not used as predictors: ~seen (dates); unit (constant); fever (by the ~": {"gaps"},
     "Terms that other predictors determine exactly were dropped from twice": {"written"},
-    "The embeddings (8 numbers each) were made by another program, ~": {"pooled"},
+    "The embeddings (8 numbers each) were made by another program, ~": {"pooled", "mixed"},
     "The embeddings of the images of one case (by patient_id) were averaged": {"pooled"},
     "Numeric predictors were standardised for fitting": NUMERIC,
     "Categorical predictors (ward) entered as indicators": {"gaps", "median"},
@@ -174,13 +180,16 @@ SENTENCES = {
     "The strength of the penalty was chosen by the log loss on held-out rows": {*RIDGE, "median"},
     "The penalty was not tuned for seven, which had too few positives": {"labels"},
     "With too few positives to fit a model, once got a constant risk": {"labels"},
-    "Each predictor had its own ridge penalty, estimated by marginal likelihood": FLEXIBLE,
+    "Each column had its own ridge penalty, estimated by marginal likelihood": FLEXIBLE,
+    "The columns were first selected by a fit with a lasso penalty": {"selected"},
+    "The penalty left no effect of its own for ~": {"selected"},
+    "The embedding’s coefficients came from a straight fit with a ridge penalty": {"mixed"},
     "Where separation left no finite estimate, ~": {"written"},
     "Restricted cubic splines were used for age": {"written"},
     "Penalised piecewise-linear curves were used for dose~": FLEXIBLE,
     "Each numeric predictor entered as a straight line": NUMERIC - FLEXIBLE - {"written"},
     "Product terms were specified for age~smoker": {"written"},
-    "Pairwise interactions were chosen by a score test ~: dose~smoker": {"crossed"},
+    "Pairwise interactions were chosen by a score test ~: ~dose~smoker~": {"crossed", "selected"},
     "Rows were weighted so that each class counted equally in the fit": {"median"},
     "Class weights were tried, and were not used in the final model": {"gaps", "binary"},
     "Risks were recalibrated on held-out predictions": TRAINED - UNPENALISED,
@@ -192,7 +201,7 @@ SENTENCES = {
     "All rows of a patient were kept in one fold": PATIENTS_REPEAT,
     "Each row was a different patient": {"pooled"},
     "Each row was taken for a different patient": TRAINED - PATIENTS_REPEAT - {"pooled"},
-    "Duplicate rows or images were kept in one fold": {"copies"},
+    "Duplicates, and other rows that were found to be related, were kept in one fold": {"copies"},
     "Every choice that depends on the outcome was made again within each training fold": TRAINED,
     "AUROC was computed within folds and averaged, ~": TRAINED,
     "The calibration slope and curve allowed each of the 3 sites its own baseline risk": {"sites"},
@@ -278,6 +287,7 @@ def test_images_are_described_by_their_recipe(runs, settings, said, unsaid):
     recipe = Recipe(**plain | settings, mean=(0, 0, 0), std=(1, 1, 1))
     model = runs["pooled"].model
     block = model.blocks[0].model_copy(update={"provenance": Provenance(dimension=8, recipe=recipe)})
-    text = " ".join(methods._images(model.but(blocks=(block,), per=None)))
+    facts = runs["plain"].draw.args[0]
+    text = " ".join(methods._images(facts, model.but(blocks=(block,))))
     assert all(words in text for words in said)
     assert not any(words in text for words in [*unsaid, "one case"])

@@ -51,7 +51,7 @@ def trace_rows(study: Study, parts: Sequence[Part]) -> list[Step]:
     ]
     steps = list(_counted_down(first.name, study.n_read, [*opening, *_removals(first)]))
     for part in others:
-        steps += _counted_down(part.name, _size(part), [("total", "Test set", 0), *_removals(part)])
+        steps += _counted_down(part.name, _size(part), [("total", "In the test set", 0), *_removals(part)])
     return steps
 
 

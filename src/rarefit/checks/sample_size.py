@@ -67,6 +67,6 @@ def _shortfall(labels: pd.DataFrame, n_parameters: int) -> str:
         f"{first.label!r} has {counted(first.positive_patients, 'positive patient')} among "
         f"{first.patients:,}. At its prevalence, {first.share:.2%}, Riley's criteria ask for "
         f"{first.needed:,} patients. "
-        + (f"Also short: {quoted(others)}. " if len(others) else "")
-        + "Nothing was left out: expect unstable effects, and trust only held-out results."
+        + (f"There are also too few for {quoted(others)}. " if len(others) else "")
+        + "The effects will be unstable, so rely on the cross-validated or test results."
     )

@@ -1,6 +1,7 @@
 """Who was analysed: the flow of rows and Table 1, for `train`, `evaluate` and `update` alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -11,9 +12,10 @@ from rarefit.checks.table1 import table_one
 from rarefit.commands.study_design import NO_WEIGHT, rows_of
 from rarefit.features import AnyBlock, Category, Features, Number
 from rarefit.metrics.subgroups import is_measurement
+from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.report.facts import Description, SheetSize
-from rarefit.sheets import Cases, Study
+from rarefit.sheets import Cases, Sheet, Study
 from rarefit.sheets.patients import trait_columns
 
 NO_LABEL = "without a known label"
@@ -52,9 +54,16 @@ def measured_part(
 def describe(
     study: Study, parts: Sequence[Part], blocks: Sequence[AnyBlock], options: Options
 ) -> Description:
-    table = table_one(parts, study.scheme, _columns(parts[0].cases, study, blocks, options))
+    ignored = [name for name in _ignored(study.cases.sheet, options) if name not in study.features]
+    table = table_one(parts, study.scheme, _columns(parts[0].cases, study, blocks, options, ignored))
     samples = {str(part.name): SheetSize.of(part.cases, int(part.censored.sum())) for part in parts}
-    return Description(trace_rows(study, parts), table, samples)
+    return Description(trace_rows(study, parts), table, samples, ignored)
+
+
+def _ignored(sheet: Sheet, options: Options) -> Iterator[str]:
+    for pattern in options.ignore:
+        with suppress(RarefitError):  # Pooling drops the columns that differ within a case.
+            yield from sheet.select([pattern], "--ignore")
 
 
 def _numbers(features: Features) -> dict[str, np.ndarray]:
@@ -62,7 +71,7 @@ def _numbers(features: Features) -> dict[str, np.ndarray]:
 
 
 def _columns(
-    cases: Cases, study: Study, blocks: Sequence[AnyBlock], options: Options
+    cases: Cases, study: Study, blocks: Sequence[AnyBlock], options: Options, ignored: Sequence[str]
 ) -> dict[str, Sequence[str] | None]:
     """The model's columns, or else age and sex; then those of subgroups, sites and follow-up."""
     sheet, columns = cases.sheet, dict[str, Sequence[str] | None]()
@@ -77,7 +86,7 @@ def _columns(
             columns[block.name] = own_levels(block.name) if block.imported else block.named
     traits = [] if columns else [column.name for column in trait_columns(sheet).values()]
     barred = {study.id_column, study.group_column, *study.scheme.columns}
-    others = [name for name in traits if name not in sheet.select(options.ignore, "--ignore")]
+    others = [name for name in traits if name not in ignored]
     others += sheet.select(options.subgroup, "--subgroup")
     others += [sheet.name_of(options.folds)] if isinstance(options.folds, str) else []
     for name in others:

@@ -1,5 +1,6 @@
 """Who was analysed: the flow of rows from the file, and Table 1."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -7,9 +8,9 @@ import pandas as pd
 
 from rarefit.checks.table1 import FEWEST, KEYS
 from rarefit.report.facts import Facts
-from rarefit.report.html import Cell, Drawer, Element, Table, TableRow
+from rarefit.report.html import Cell, Drawer, Element, SideBySide, Table, TableRow
 from rarefit.report.lookup import first_of
-from rarefit.text import DASH, count, counted, listed, percent, significant
+from rarefit.text import DASH, count, counted, decimal, listed, percent, significant
 
 _MOST_COLUMNS, _MOST_LEVELS, _MOST_GROUPS = 50, 10, 8
 _MOST_OPEN_LINES = 30
@@ -33,10 +34,15 @@ def flow_sentence(facts: Facts) -> str:
 
 
 def flow_blocks(facts: Facts) -> list[Element]:
-    rows = [
-        [step.text, count(step.removed) if step.removed else "", count(step.remaining)] for step in facts.flow
+    """A table for each set."""
+    rows = defaultdict(list)
+    for step in facts.flow:
+        rows[step.set].append([step.text, count(step.removed) if step.removed else "", count(step.remaining)])
+    header, titles = ["Step", "Rows removed", "Rows left"], ("From the file to the analysis", "The test set")
+    tables = [
+        Table(title, header, own, compact=True) for title, own in zip(titles, rows.values(), strict=False)
     ]
-    return [Table("From the file to the analysis", ["Step", "Rows removed", "Rows left"], rows, compact=True)]
+    return [SideBySide(tables)]
 
 
 def table1_blocks(facts: Facts, importance: Mapping[str, float]) -> list[Element]:
@@ -53,12 +59,14 @@ def table1_blocks(facts: Facts, importance: Mapping[str, float]) -> list[Element
     caption = (
         "Numbers are given as the median (quartiles), and categories as rows (percent of the known values)."
     )
+    if facts.task == "multilabel":
+        caption += " A label’s column describes the rows that have it, so a row can be in several."
     if facts.weighted:
         caption += " Nothing here is weighted."
     if (n_patients < FEWEST).any():
         caption += f" A group of fewer than {FEWEST} patients is not described."
     if len(groups) < len(table.columns) - len(KEYS):
-        caption += f" Only the commonest {facts.noun} groups are shown; table1.csv has more."
+        caption += " Only the largest groups are shown; table1.csv has the others."
     title = (
         f"Table 1. Characteristics of the rows{first_of(len(chosen), len(names), 'most important columns')}"
     )
@@ -94,12 +102,12 @@ def _column_rows(name: str, lines: pd.DataFrame, groups: list[str]) -> Iterator[
         order = np.argsort(-counts[:, 0], kind="stable")
         n_shown = len(order) if len(order) <= _MOST_LEVELS + 1 else _MOST_LEVELS
         for k in np.sort(order[:n_shown]):
-            yield [f"{name} = {levels[k]}", *map(_share, counts[k], shares[k])]
+            yield [f"{name}: {levels[k]}", *map(_share, counts[k], shares[k])]
         if len(rest := order[n_shown:]):
             title = f"{name}: {len(rest):,} other levels"
             yield [title, *map(_share, counts[rest].sum(axis=0), shares[rest].sum(axis=0))]
     if (missing := values.loc["missing"]).any():
-        yield [f"{name}: missing", *map(count, missing)]
+        yield [f"{name} (missing)", *map(count, missing)]
 
 
 def _quartiles(median: float, lower: float, upper: float) -> Cell:
@@ -112,4 +120,5 @@ def _share(n_rows: float, percentage: float) -> Cell:
 
 def _short(value: float) -> str:
     """A whole number has no decimals, and a year no comma."""
-    return f"{value:z.0f}".replace("-", "−") if value % 1 == 0 and abs(value) < 1e4 else significant(value)
+    whole = (value % 1 == 0 or abs(value) >= 100) and abs(value) < 1e4
+    return decimal(value, 0) if whole else significant(value)

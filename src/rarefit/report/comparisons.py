@@ -126,7 +126,11 @@ def subgroup_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> li
         _sizes(results.measured.subgroup_counts),
     )
     where = f"by subgroup, {_SPLITS[results.split]}"
-    caption = "Small subgroups differ by chance alone: compare the intervals, not the estimates."
+    caption = (
+        "Small subgroups differ by chance alone, so compare the intervals and not just the estimates. "
+        "Patients "
+        "who are alike in a strong predictor, such as one age band, are also harder to tell apart."
+    )
     blocks: list[Element] = [
         *_finding(facts, results, subgroup_findings(results.measured)),
         *groups.chart(overall, where, gallery),

@@ -60,6 +60,7 @@ class Description(NamedTuple):
     flow: Sequence[Step]
     table1: pd.DataFrame
     samples: Mapping[str, SheetSize]
+    ignored: Sequence[str] = ()  # The columns that --ignore kept from the model.
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -76,6 +77,7 @@ class Facts:
     samples: Mapping[str, SheetSize]
     flow: Sequence[Step]
     table1: pd.DataFrame
+    ignored: Sequence[str]
     labels: pd.DataFrame
     notes: Sequence[Note]
     command: str
@@ -109,6 +111,7 @@ class Facts:
             described.samples,
             described.flow,
             described.table1,
+            described.ignored,
             labels,
             notes,
             command_line(command, study.cases.sheet.source, options),
@@ -172,11 +175,15 @@ class Facts:
         return any(each.counts["threshold"].notna().any() for each in self.measured.values())
 
     @property
+    def rule(self) -> ThresholdRule:
+        return ThresholdRule.parse(self.threshold_rule, any_scale=True)
+
+    @property
     def threshold_origin(self) -> str:
         """Completes "The threshold was ..."."""
-        rule = ThresholdRule.parse(self.threshold_rule, any_scale=True)
+        rule, of_scores = self.rule, self.kind == "evaluate" and not self.options.model
         how = {
-            "prevalence": "set to the prevalence that the risks assume",
+            "prevalence": "set to the prevalence" + ("" if of_scores else " that the model’s risks assume"),
             "youden": "chosen to maximise Youden’s index",
             "f1": "chosen to maximise F1",
             "fixed": f"fixed at {rule.value:g}",

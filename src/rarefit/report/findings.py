@@ -11,16 +11,17 @@ from rarefit.report.lookup import MetricLookup, SplitResults, by_label, in_quote
 from rarefit.text import counted, listed, percent
 
 _SLIGHT = 1.1  # A calibration ratio within this factor of 1 hardly matters, however certain it is.
+_IN_WORDS = {"observed_over_expected": "ratio of observed to expected cases", "brier": "Brier score"}
 _FAULTS = {  # What the risks are, where the metric is under 1 and over 1.
-    "observed_over_expected": ("too high on average", "too low on average"),
-    "calibration_slope": ("too extreme", "too close to the average"),
+    "observed_over_expected": ("too high", "too low"),
+    "calibration_slope": ("too extreme", "too moderate"),
 }
 _COMPARED = {"auroc": 1, "brier": -1, "log_loss": -1, "net_benefit": 1}  # The sign of an improvement.
 
 
 def in_running_text(metric: str) -> str:
     name = METRICS[metric].name
-    return name if name.isupper() or metric == "brier" else name.lower()
+    return _IN_WORDS.get(metric, name if name.isupper() else name.lower())
 
 
 def headline_metric(facts: Facts) -> str:
@@ -36,8 +37,11 @@ def performance_finding(facts: Facts, results: SplitResults) -> str:
     metric, overall = headline_metric(facts), results.overall
     if not results.has(overall, metric):
         return headline_sentence(facts, results)
-    name = "mean AUROC" if (overall, metric) == (MACRO, "auroc") else in_running_text(metric)
-    sentences = [f"The {name} is {results.text(overall, metric)}.", headline_sentence(facts, results)]
+    sentences = [headline_sentence(facts, results)]
+    if metric == "auroc":
+        sentences.insert(
+            0, f"The {'mean ' if overall == MACRO else ''}AUROC is {results.text(overall, metric)}."
+        )
     if overall == MACRO:
         return " ".join([*sentences, range_sentence(facts, results), *_calibration_of_many(facts, results)])
     return " ".join([*sentences, *_calibration(results, overall)])
@@ -101,7 +105,7 @@ def _calibration(results: SplitResults, label: str) -> Iterator[str]:
         if fault:
             yield f"The risks are {'slightly ' if slight else ''}{fault}: {evidence}."
         else:
-            yield f"There is no clear sign that the risks are {' or '.join(_FAULTS[metric])}: {evidence}."
+            yield f"The risks are not clearly {' or '.join(_FAULTS[metric])}: {evidence}."
     if not judged:
         yield "No calibration slope could be estimated, so judge the risks by the calibration curve."
 
@@ -118,11 +122,8 @@ def _calibration_of_many(facts: Facts, results: SplitResults) -> Iterator[str]:
     if not judged:
         yield f"Calibration could not be judged for any {facts.noun}."
     elif not faulty:
-        yield (
-            f"Calibration could be judged for {len(judged)} of "
-            f"{counted(len(results.counts), facts.noun)}, and "
-            f"is not clearly off by more than {_SLIGHT - 1:.0%}."
-        )
+        measured = counted(len(judged), facts.noun)
+        yield f"Calibration could be judged for {measured}, and shows no fault that is both clear and large."
 
 
 def verdicts(measured: Measured) -> Iterator[str]:
@@ -191,7 +192,8 @@ def subgroup_findings(measured: Measured) -> Iterator[str]:
             yield f"The model does worst in {described(found.group, found.metric)}."
             yield f"{allowing} that {'is beyond' if found.group in found.clear else 'could be'} chance."
             if others := listed(in_quotes(name) for name in found.clear if name != found.group):
-                yield f"It falls short of the other groups, beyond chance, in {others}."
+                lead = "It also does" if found.group in found.clear else "But it does"
+                yield f"{lead} clearly worse in {others} than in the other rows."
         elif found.clear:
             worst, *rest = found.clear
             yield f"{allowing} the average risk is clearly off in {described(worst, found.metric)}" + (

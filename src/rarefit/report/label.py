@@ -179,7 +179,7 @@ class LabelView:
                 " Here the class is set against all the others. The table above uses no threshold: it counts "
                 "the cases in which this class is the prediction."
             )
-        elif self.results.split == "cv" and self.facts.threshold_rule[0].isalpha():
+        elif self.results.split == "cv" and self.facts.rule.name != "fixed":
             caption += (
                 " In cross-validation each fold had a threshold of its own, set without its rows. The slider "
                 "starts from those flags, and adds or removes flags as you move it."

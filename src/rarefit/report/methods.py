@@ -42,7 +42,7 @@ def training_methods(facts: Facts, training: Training) -> list[Element]:
     return _paragraphs(
         facts,
         [opening, *_data(facts), *_unused_columns(facts)],
-        [*_images(model), *_predictors(model), *_missing_values(facts, model)],
+        [*_images(facts, model), *_predictors(model), *_missing_values(facts, model)],
         [*_estimation(training), *_shapes(training), *_weighting(facts, training)],
         [*_validation(facts, training), *_comparisons(facts, training)],
         [*_measurement(facts), *_odds_ratios(facts, training)],
@@ -51,7 +51,7 @@ def training_methods(facts: Facts, training: Training) -> list[Element]:
 
 def evaluation_methods(facts: Facts, evaluation: Evaluation) -> list[Element]:
     model = evaluation.model
-    reading = [*_images(model), *_missing_values(facts, model)] if model else []
+    reading = [*_images(facts, model), *_missing_values(facts, model)] if model else []
     return _paragraphs(facts, [*_evaluation(facts, evaluation), *_data(facts)], reading, _measurement(facts))
 
 
@@ -118,7 +118,7 @@ def _set(facts: Facts, name: str, sample: SheetSize) -> Iterator[str]:
         found = f"{counted(positives, 'row')} {'was' if positives == 1 else 'were'} positive"
     else:
         each = _named(f"{count(row.positives)} for {row.label}" for row in counts.itertuples())
-        found = f"the positive rows numbered {each}"
+        found = f"the {'classes’' if facts.task == 'multiclass' else 'positive'} rows numbered {each}"
     yield f"{_SETS[name]} {'then ' if reasons else ''}had {sample.size}, and {found}."
     if sample.censored:
         yield f"In {count(sample.censored)} of its rows, follow-up ended before the horizon without an event."
@@ -131,8 +131,8 @@ def _unused_columns(facts: Facts) -> Iterator[str]:
             reasons[_UNUSED[note.check]].append(note.subject)
         elif note.check == "follow_up" and options.time not in (None, note.subject):
             reasons["further follow-up times"].append(note.subject)
-    if options.ignore:
-        reasons["by the authors’ choice"] += options.ignore
+    if facts.ignored:
+        reasons["by the authors’ choice"] += facts.ignored
     if reasons:
         unused = "; ".join(f"{_named(names)} ({reason})" for reason, names in reasons.items())
         yield f"These columns were not used as predictors: {unused}."
@@ -141,7 +141,7 @@ def _unused_columns(facts: Facts) -> Iterator[str]:
         yield f"Terms that other predictors determine exactly were dropped from {_named(redundant)}."
 
 
-def _images(model: Model) -> Iterator[str]:
+def _images(facts: Facts, model: Model) -> Iterator[str]:
     if not model.embedding:
         return
     size = counted(model.embedding.dimension, "number")
@@ -160,8 +160,14 @@ def _images(model: Model) -> Iterator[str]:
         )
     else:
         yield f"The embeddings ({size} each) were made by another program, and were used as given."
-    if model.per:
-        yield f"The embeddings of the images of one case (by {model.per}) were averaged."
+    # A column pools the rows of one sheet. A folder or a DICOM identifier pools wherever the model is used.
+    per = (
+        facts.options.per
+        if model.options.get("per") not in (None, "none")
+        else facts.options.per or model.per
+    )
+    if per not in (None, "none"):
+        yield f"The embeddings of the images of one case (by {per}) were averaged."
 
 
 def _predictors(model: Model) -> Iterator[str]:
@@ -223,7 +229,16 @@ def _estimation(training: Training) -> Iterator[str]:
     if (borrowed := plain & (tuning == "borrowed")).any():
         yield f"The penalty was not tuned for {_named(names[borrowed])}, which had too few positives."
     if flexible.any():
-        yield f"Each predictor had its own ridge penalty, estimated by marginal likelihood{_share(flexible)}."
+        if options.penalty != "ridge":
+            yield f"The columns were first selected by a fit {_PENALTIES[options.penalty]}."
+        if training.embedding:
+            yield f"The embedding’s coefficients came from a straight fit {_PENALTIES[options.penalty]}."
+        yield f"Each column had its own ridge penalty, estimated by marginal likelihood{_share(flexible)}."
+    if options.penalty in ("lasso", "elastic-net") and (plain | flexible).any():
+        model = fitted.model
+        used = model.layout.used(model.coef, "columns", "splines", "curves")
+        if removed := _named(name for name in model.columns if name not in used):
+            yield f"The penalty left no effect of its own for {removed}."
     if (unfitted := tuning == "base rate").any():
         yield f"With too few positives to fit a model, {_named(names[unfitted])} got a constant risk."
     if options.penalty == "none" and np.isfinite(fitted.C).any():
@@ -278,7 +293,7 @@ def _validation(facts: Facts, training: Training) -> Iterator[str]:
     yield f"Performance was estimated by {facts.cross_validation} (seed {options.seed})."
     yield _folds(facts)
     if facts.sample.independent < facts.sample.patients:
-        yield "Duplicate rows or images were kept in one fold."
+        yield "Duplicates, and other rows that were found to be related, were kept in one fold."
     yield (
         "Every choice that depends on the outcome was made again within each training fold. AUROC was "
         "computed within folds and averaged, and intervals were widened because the folds share "

@@ -74,7 +74,8 @@ def _finding(
         leads = sum(
             own["column"].iloc[0] == column and own["share"].iloc[0] > 0 for own in importance.values()
         )
-        sentence += f" That is an average: {first} comes first for {leads} of the {len(importance)} outcomes."
+        share_led = f"{leads or 'none'} of the {len(importance)} outcomes"
+        sentence += f" That is an average: {first} comes first for {share_led}."
     elif len(effects) == 1:
         ((label, rows),) = effects.items()
         own = rows[(rows["column"] == column) & (rows["kind"] != "missing")]

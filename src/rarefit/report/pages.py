@@ -17,6 +17,10 @@ from rarefit.report.summary import check_blocks, distrust_card
 from rarefit.text import count, counted, decimal, listed, percent
 
 _SPLITS = {"test": "Test set", "cv": "Cross-validation"}
+_ONLY_AN_AUDIT = (
+    "An audit changes nothing. Where a check says that something was left out or kept, training would "
+    "do that."
+)
 
 
 def training_report(facts: Facts, training: Training) -> dict[str, str]:
@@ -118,7 +122,7 @@ def audit_report(facts: Facts, together: pd.DataFrame, missing: pd.DataFrame) ->
         Section("Counts", [Paragraph(summary.data_sentence(facts), "finding"), data.label_table(facts)]),
         Section("Labels together", data.cooccurrence_blocks(facts, together, gallery)),
         Section("Missing values", data.missing_blocks(missing)),
-        Section("Checks", check_blocks(facts.notes)),
+        Section("Checks", [*check_blocks(facts.notes), Paragraph(_ONLY_AN_AUDIT, "aside")]),
         Section("Methods", methods.provenance_blocks(facts)),
     ]
     tiles = [Tile("Rows", count(facts.sample.rows)), Tile("Patients", count(facts.sample.patients))]
@@ -134,7 +138,7 @@ def _test_set_cards(facts: Facts) -> list[Card]:
         return []
     sentences = facts.messages("none_shared")
     if any(note.check in ("shared_patients", "shared_images", "shared_ids") for note in facts.notes):
-        sentences.append("It overlaps with this sheet. The counts here still include the overlapping rows.")
+        sentences.append("The test set overlaps with this sheet. The counts here still include those rows.")
     unchecked = "No column names the patients of both sheets, so it is not known whether they share any."
     return [Card("The test set", sentences or [unchecked])]
 

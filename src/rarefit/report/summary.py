@@ -64,19 +64,20 @@ def data_sentence(facts: Facts) -> str:
     """How common the labels are."""
     labels = facts.labels.sort_values("positives", kind="stable").to_dict("records")
     rarest, commonest = labels[0], labels[-1]
+    noun = "training row" if "test" in facts.samples else "row"
     if len(labels) == 1 and facts.weighted:
         return (
-            f"Of {counted(rarest['rows'], 'row')} with a known outcome, {count(rarest['positives'])} are "
+            f"Of {counted(rarest['rows'], noun)} with a known outcome, {count(rarest['positives'])} are "
             f"positive for {facts.subject}. Weighted, the prevalence is {percent(rarest['prevalence'])}."
         )
     if len(labels) == 1:
         return (
             f"Positive means that {rarest['label']} is {facts.positive or 'present'}, as it is in "
-            f"{count(rarest['positives'])} of {counted(rarest['rows'], 'row')} "
+            f"{count(rarest['positives'])} of {counted(rarest['rows'], noun)} "
             f"({percent(rarest['prevalence'])})."
         )
     most, least = (
-        f"{in_quotes(row['label'])} ({counted(row['positives'], 'row')}, {percent(row['prevalence'])})"
+        f"{in_quotes(row['label'])} ({counted(row['positives'], noun)}, {percent(row['prevalence'])})"
         for row in (commonest, rarest)
     )
     sentence = f"The commonest of the {counted(len(labels), facts.noun)} is {most} and the rarest is {least}."
@@ -131,6 +132,18 @@ def performance_card(
 _MOST_WARNINGS, _MOST_CAUTIONS = 3, 5  # On the first screen.
 _MOST_NOTES, _MOST_OPEN_NOTES = 200, 12
 _ENOUGH_POSITIVES = 100
+_CHECKS = {  # Those whose names do not read well in a sentence.
+    "follow_up": "follow-up time",
+    "no_signal": "lack of signal",
+    "not_a_number": "text among numbers",
+    "not_converged": "convergence",
+    "not_measured": "labels that could not be measured",
+    "not_updated": "labels that were not updated",
+    "not_validated": "labels that could not be validated",
+    "out_of_range": "values out of range",
+    "redundant": "redundant columns",
+    "zeros": "suspicious zeros",
+}
 # These make the headline numbers mislead, so they come first.
 _GRAVEST = (
     *("leakage", "other_findings", "no_signal", "reversed_scores", "calibration"),
@@ -196,7 +209,7 @@ def _of_severity(notes: Sequence[Note], severity: str) -> list[Note]:
 
 
 def _in_words(check: str) -> str:
-    return check.replace("_", " ")
+    return _CHECKS.get(check, check.replace("_", " "))
 
 
 def _limits(facts: Facts, results: SplitResults, training: Training | None) -> Iterator[str]:
