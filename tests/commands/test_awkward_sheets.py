@@ -138,3 +138,16 @@ def test_markup_in_labels_stays_text(fit, tmp_path):
     assert "'=1+1_risk" in pd.read_csv(tmp_path / "run/predictions.csv")
     assert "<b>Mass</b>" not in (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert all(path.is_file() for path in (tmp_path / "run/figures").iterdir())
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "none"])
+@pytest.mark.parametrize("options", [{"missing": "median"}, {"missing": "complete"}, {"sample_weight": "w"}])
+def test_a_category_with_one_level_left_is_left_out(train_clinic, clinic, penalty, options):
+    ticked = clinic["site"] != "north"
+    sheet = clinic.assign(box=np.where(ticked, "ticked", None), w=1 * ticked)
+    given = {"data": sheet, "penalty": penalty, "repeats": 1, "splines": "off", **options}
+    run = train_clinic(features=["age", "box"], **given)
+    assert run.model.columns == ["age"]
+    assert run.checks.query("check == 'constant'")["subject"].tolist() == ["box"]
+    with pytest.raises(RarefitError, match="Every feature is constant"):
+        train_clinic(features="box", **given)

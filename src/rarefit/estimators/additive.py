@@ -14,7 +14,6 @@ from rarefit.estimators import inputs
 from rarefit.estimators.logistic import SHARED_CONSTRAINTS
 from rarefit.features import Features
 from rarefit.features.learning import learn_columns
-from rarefit.notes import RarefitError
 from rarefit.options import Options
 from rarefit.rows import Rows
 from rarefit.sheets import LabelScheme, Sheet, read_sheet
@@ -83,8 +82,6 @@ class AdditiveClassifier(ClassifierMixin, BaseEstimator):
         pairs = [self.pairs] if isinstance(self.pairs, str) else self.pairs or ["off"]
         options = Options.of("train", weights="none", pairs=None if pairs == ["auto"] else pairs)
         kinds = {name: kind for name, column in sheet.items() if (kind := _kind(column))}
-        if not kinds:
-            raise RarefitError("X has no column to learn from.")
         features, search = Search.of(options, scheme, sheet, kinds).over(learn_columns(sheet, kinds))
         plan = inputs.inner_plan(self, X, y, strata, groups, needed=True)
         # Scaling by the weighted rows makes a whole-number weight the same as repeating its row.
@@ -120,8 +117,6 @@ class AdditiveClassifier(ClassifierMixin, BaseEstimator):
 
 def _kind(column: Column) -> Kind | None:
     """A DataFrame's types are taken at their word. Text is read as `train` reads it."""
-    if column.cells.null_count == len(column):
-        return None
     if column.categorical:
         return "category"
     return choose_kind(column, declared=False, insisted=False)[0] if column.is_text else "number"

@@ -12,6 +12,7 @@ from rarefit.features.matrices import SPARSE_TERMS, Features
 from rarefit.notes import Note, RarefitError
 from rarefit.rows import in_row_blocks
 from rarefit.sheets.cells import Column, Kind
+from rarefit.sheets.kinds import left_out
 from rarefit.sheets.spelling import match
 from rarefit.solver.backend import dense
 from rarefit.text import quoted
@@ -38,12 +39,15 @@ def learn_columns(
     blocks: list[Number | Category] = []
     notes: list[Note] = []
     for name, kind in kinds.items():
-        if kind == "number":
+        # A column's other values may be blanks that are not marked, or lie in rows that do not train.
+        if kind == "category":
+            category, found = Category.fit(sheet[name], reference_of.get(name), penalised, marks_missing)
+            blocks += [category] if category.width else []
+            notes += found if category.width else [left_out(name, "constant", insisted=True)]
+        elif len(sheet[name].numbers.distinct[0]):
             blocks.append(Number.fit(sheet[name], marks_missing))
         else:
-            category, found = Category.fit(sheet[name], reference_of.get(name), penalised, marks_missing)
-            blocks.append(category)
-            notes += found
+            notes.append(left_out(name, "empty", insisted=True))
     features = Features.read(blocks, sheet)
     # Rare levels were just pooled, and blanks are filled in as the user asked.
     notes += [note for note in features.notes if note.check not in ("new_level", "missing_values")]
