@@ -142,3 +142,15 @@ def test_the_terminal_names_the_three_columns_that_carry_the_model(clean, capsys
     show_results(train(clean))
     line = " ".join(capsys.readouterr().out.split()).split("The model rests most on ")[1]
     assert line.startswith("'lactate' (") and "'age' (" in line and line.count("%)") == 3
+
+
+@pytest.mark.parametrize("top", [2, 4])
+def test_answers_that_count_from_another_number_are_noticed(clean, top):
+    graded = clean.assign(grade=np.minimum(1 + np.arange(len(clean)) % 8, top))
+    model = train(graded).model
+    assert not warnings(model, graded)
+    assert ("other_units", "grade") in warnings(model, graded.assign(grade=graded["grade"] - 1))
+
+
+def test_a_negative_amount_is_noticed(clean, model):
+    assert warnings(model, clean[:1].assign(crp=-1)) == {("out_of_range", "crp")}

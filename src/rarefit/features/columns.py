@@ -201,18 +201,17 @@ class Number(Block):
         median = sample[n_known // 2]
         # Another unit can stay within a skewed column's range, but it multiplies the median.
         scaled = min(median, self.median, self.low + 1e-9) > 0 and not 1 / 6 < median / self.median < 6
-        shifted = not n_inside or (n_known >= 20 and (n_inside < 0.6 * n_known or scaled))
+        # A few numbered answers may count from 0 in one sheet and from 1 in another.
+        renumbered = sample[0] - self.low == sample[n_known - 1] - self.high in (-1, 1) and self.high < 10
+        shifted = not n_inside or (n_known >= 20 and (n_inside < 0.6 * n_known or scaled or renumbered))
         return f"{median:.6g}" if shifted else None
 
     def _surprises(self, column: Column, values: np.ndarray) -> list[Note]:
         if self.imported:
             message = f"{column.where} holds only 1 and 2. If the equation expects 0 and 1, recode it."
-            return (
-                [Note("warning", "other_units", self.name, message)]
-                if _holds_one_and_two(column.numbers)
-                else []
-            )
-        notes, far = [], np.flatnonzero(self._far(values))
+            note = Note("warning", "other_units", self.name, message)
+            return [note] if _holds_one_and_two(column.numbers) else []
+        notes, far = [], np.flatnonzero(self._far(values) | ((values <= -1) & (self.low >= 0)))
         if typical := self._typical_if_shifted(values):
             message = (
                 f"{column.where} seems to be in another unit or coding: its median is {typical}, and in "
