@@ -23,7 +23,8 @@ CUT_OFF = """() => [...document.querySelectorAll("figure text")].filter(text => 
         || inner.top < outer.top - 1 || inner.bottom > outer.bottom + 1;
 }).map(text => text.textContent)"""
 
-FINDINGS = ["Pleural_Thickening", "Cardiomegaly", "Pneumothorax", "Consolidation", "Atelectasis"]
+FINDINGS = ["Pleural_Thickening", "Cardiomegaly", "Pneumothorax", "Consolidation"]
+FINDINGS.append("Exacerbation_of_chronic_obstructive_pulmonary_disease")
 KINDS = ["one label", "labels", "classes", "comparison", "update", "audit", "explanation", "heat maps"]
 PHONE, A4_WITHIN_MARGINS = {"width": 390, "height": 844}, {"width": 703, "height": 1032}
 OPEN_ALL = "document.querySelectorAll('details').forEach(drawer => drawer.open = true)"
@@ -37,7 +38,7 @@ BROKEN_WORDS = f"""() => {TEXTS}.flatMap(node => [...node.data.matchAll(/\\w+/g)
     const range = new Range();
     range.setStart(node, word.index);
     range.setEnd(node, word.index + word[0].length);
-    return range.getClientRects().length > 1 && word[0].length < 30;
+    return range.getClientRects().length > 1;
 }}).map(word => word[0]))"""
 SMALLEST_POINTS = f"""() => Math.min(...{TEXTS}.map(node => node.parentElement).map(element => {{
     const {{a, b}} = element.getScreenCTM?.() ?? {{a: element.currentCSSZoom, b: 0}};
@@ -287,7 +288,7 @@ def printed(browser, folder, paper):
     with opened(browser, folder) as page:
         pdf = page.pdf(format=paper)
     text = subprocess.run(["pdftotext", "-", "-"], input=pdf, capture_output=True, check=True).stdout
-    return [" ".join(page.split()) for page in text.decode().split("\f")]
+    return [" ".join(page.split()).replace("_ ", "_") for page in text.decode().split("\f")]
 
 
 @pytest.mark.parametrize(("kind", "paper"), [("labels", "A4"), ("labels", "Letter"), ("classes", "A4")])

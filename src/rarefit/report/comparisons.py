@@ -220,9 +220,9 @@ def weighting_blocks(facts: Facts, training: Training) -> list[Element]:
     else:
         why = "They were fitted for the comparison only."
     rows = [row for label in tried for row in _rows(weighting[..., label], names[label], weighted[label])]
-    header = ["Label", "Fit", "Log loss", "Observed / expected", "Flagged at 0.5", "Sensitivity at 0.5"]
+    header = ["Fit", "Log loss", "Observed / expected", "Flagged at 0.5", "Sensitivity at 0.5"]
     caption = "On held-out rows. Lower log loss is better. Observed / expected under 1 means inflated risks."
-    table = Table("", header, rows, caption, n_text=2)
+    table = Table("", header, rows, caption)
     text = [Paragraph(f"{_weights_used(facts, training)} {why}", "finding"), Paragraph(_LESSON)]
     return [*text, table if len(tried) <= MOST_OPEN else Drawer("What weighting did to each label", [table])]
 
@@ -232,8 +232,7 @@ def _rows(fits: np.ndarray, name: str, weighted: bool) -> list[TableRow]:
     used = _FITS[-1] if weighted else _FITS[0]
     return [
         [
-            name if fit == tried[0][0] else "",
-            f"{fit} (used)" if fit == used else fit,
+            Cell(f"{fit} (used)" if fit == used else fit, name),
             significant(log_loss, 4),
             decimal(ratio, 2),
             percent(flagged),

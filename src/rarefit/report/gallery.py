@@ -31,6 +31,8 @@ class Gallery:
         paths = (f"figures/{stem}-{n}.svg" if n > 1 else f"figures/{stem}.svg" for n in count(1))
         path, layout = next(path for path in paths if path not in self.files), _Svg(chart)
         self.files[path] = layout.markup(title)
+        if len(layout.side_ticks) < len(chart.y.ticks):
+            caption += " There is room to name only some of the rows and columns."
         return Figure(path, self.files[path], round(layout.width), title, caption, alt)
 
 
@@ -52,6 +54,7 @@ class _Svg:
         below = _widest(chart.x.ticks.values()) + _GAP if chart.x.rotated else _LINE_HEIGHT
         below = below if chart.x.ticks else 0
         self.height = self.top + self.down + below + (_LINE_HEIGHT + 6 if chart.x.title else 4)
+        self.side_ticks = _uncrowded(chart.y.ticks, self._y, lambda _: _FONT_SIZE)
 
     def markup(self, title: str) -> str:
         area = f"{self.left:.1f} {self.top:.1f} {self.across:.1f} {self.down:.1f}"
@@ -94,8 +97,7 @@ class _Svg:
             yield _text(self._x(at), bottom + below, tick, anchor, rotated=x.rotated)
         middle = min(self.left + self.across / 2, self.width - _width(x.title) / 2)
         yield _text(middle, self.height - 10, x.title)
-        for at, tick in _uncrowded(y.ticks, self._y, lambda _: _FONT_SIZE):
-            yield _text(self.left - _GAP, self._y(at), tick, "end", INK)
+        yield from (_text(self.left - _GAP, self._y(at), tick, "end", INK) for at, tick in self.side_ticks)
         yield _text(8, self.top + self.down / 2, y.title, rotated=True)
         for one in self.chart.lettering:
             yield _text(self._x(one.x), self._y(one.y), one.text, colour=one.colour)

@@ -50,6 +50,17 @@ function arrive() {
   return target;
 }
 
+// A name that may be too long for a line breaks after its underscores, not in the middle of a word.
+for (const element of document.querySelectorAll("main :is(h1, h3, p, pre, th, td div, small, a, b, span, figcaption)")) {
+  const long = element.matches("th") ? /\S{12,}/g : /\S{25,}/g;
+  for (const node of [...element.childNodes].filter((node) => node.data?.match(long))) {
+    const ends = [...node.data.matchAll(long)].flatMap((name) =>
+      [...name[0].matchAll(/[_/\\]/g)].map((mark) => name.index + mark.index + 1),
+    );
+    for (const end of ends.reverse()) node.splitText(end).before(document.createElement("wbr"));
+  }
+}
+
 const overflows = new ResizeObserver((changes) => {
   for (const { target } of changes) target.previousElementSibling.hidden = target.scrollWidth <= target.clientWidth + 1;
 });
