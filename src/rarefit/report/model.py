@@ -61,7 +61,7 @@ def _finding(
 ) -> Iterator[Element]:
     """The column that matters most, and for one outcome, which way it moves the odds."""
     if overall.empty:
-        yield Paragraph("No column moves the risk: the model gives every row the same one.")
+        yield Paragraph("No column moves the risk: the model gives every row the same one.", "finding")
         return
     first, *others = (in_quotes(name) for name in overall["column"].head(3))
     column, share = overall.iloc[0]
@@ -83,7 +83,7 @@ def _finding(
             ratio = _ratio(row)
             bounds = f" (95% interval {ratio.detail})" if ratio.detail else ""
             sentence += f" For {in_quotes(label)}, the odds ratio of {row.term} is {ratio.text}{bounds}."
-    yield Paragraph(sentence)
+    yield Paragraph(sentence, "finding")
 
 
 def _absent(explanation: Explanation) -> Iterator[Element]:
