@@ -24,6 +24,8 @@ _UNKNOWN = re.compile(
 _UNCERTAIN = re.compile(
     r"unsure|maybe|(.+ )?(equivocal|uncertain|unknown|no result|non.?diagnostic|in(determ|conclus|valid|adequ"
     r"|suffic)\w*|un(satisfactory|determined|readable|interpretable|gradable|evaluable|clear))( .+)?"
+    r"|lost( to)? follow ?up|ltfu|withdr[ae]wn?|qns|cancell?ed|no data"
+    r"|not (reported|stated|applicable|determined|examined|measured|evaluated|collected|documented)"
 )
 _HEALTH = re.compile(
     r"none|normal|healthy|benign|controls?|alive|living|lived?|surviv(ed?|ors?|al)|well|stable|good"

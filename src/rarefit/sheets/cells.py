@@ -13,8 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarefit.notes import Note
-from rarefit.sheets.numbers import LARGEST, Mark, Numbers, Units, is_number, missing_codes, parse_numbers
-from rarefit.sheets.spelling import MISSING, NO, YES, Levels, fold, natural_order
+from rarefit.sheets.numbers import (
+    CODES,
+    LARGEST,
+    Mark,
+    Numbers,
+    Units,
+    is_number,
+    missing_codes,
+    parse_numbers,
+)
+from rarefit.sheets.spelling import MISSING, NO, YES, Levels, fold, is_decimal, natural_order
 from rarefit.text import counted, quoted
 
 Kind = Literal["number", "category"]
@@ -25,6 +34,8 @@ _UNTIDY = ("||", "| ", " |", "|'", '|"')
 # The missing values of Stata, SAS and REDCap. Those of the second kind also abbreviate real answers.
 MISSING_CODE = re.compile(r"\.[a-zA-Z_]|NASK|ASKU|NAVU|[PN]INF|-?inf")
 _MAYBE_CODE = {"UNK", "NI", "INV", "NAV", "MSK", "NP", "QS", "QI", "TRC", "UNC", "DER", "OTH"}
+
+_CODES_AMONG_WORDS = {f"{code:.15g}" for code in CODES if abs(code) > 9}
 
 
 @dataclass(frozen=True)
@@ -129,7 +140,7 @@ class Column:
         return replace(numbers, values=np.where(coded, np.nan, numbers.values))
 
     def find_missing_codes(self) -> list[str]:
-        """The values that stand for a missing one: 999 far from the other numbers, `.a`, `NASK`."""
+        """The values that stand for a missing one: `.a`, `NASK`, 999 among words or far from the numbers."""
         if not self.origin.detects_codes:
             return []
         names = set() if self.is_numeric and not self.numbers.words else set(self.categories.names[:1000])
@@ -137,6 +148,9 @@ class Column:
         real = (name for name in names - _MAYBE_CODE - found if fold(name) not in YES | NO)
         if names - _MAYBE_CODE and (found or all(map(is_number, real))):
             found |= names & _MAYBE_CODE
+        numbers = set(filter(is_decimal, names))
+        if len(names - numbers - found) > 1 and numbers and numbers <= _CODES_AMONG_WORDS:
+            return sorted(found | numbers)
         numeric = (self.is_numeric or found) and not self.categorical
         return sorted(found) + [f"{code:.15g}" for code in (missing_codes(self.numbers) if numeric else [])]
 

@@ -39,7 +39,7 @@ _DICOM_AGE = re.compile(r"\d{3}[DWMY]")
 _DAYS = {"d": 1.0, "w": 7.0, "m": 365.25 / 12, "y": 365.25}
 _PERIOD = re.compile(r"(d|day|w|wk|week|mo|mon|mth|month|y|yr|year)s?")
 _FLAGS = ("H", "L", "HH", "LL")
-CODES = {float(digit * n) for digit in "789" for n in range(1, 10)} | {666, 6666}
+CODES = {float(digit * n) for digit in "789" for n in range(1, 10)} | {666, 5555, 6666}
 CODES |= {float("9" * n + end) for n in range(1, 9) for end in ("5", "6", "7", "8", ".9", ".99")}
 CODES |= {-code for code in (1, 2, 3, 4, 5, 6, 66, *CODES)}
 
