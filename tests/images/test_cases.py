@@ -103,6 +103,16 @@ def test_a_missing_case_is_not_a_slice_of_that_number(tmp_path):
     assert source.join(ids, "sheet").counts.tolist() == [2, 2, 0, 1, 1]
 
 
+def test_a_slice_that_unrelated_series_share_does_not_make_them_copies(tmp_path, film, train):
+    for k in range(200):  # Slice 0 is the same in four cases, and the last case repeats the one before it.
+        case, number = divmod(k, 10)
+        seed = 0 if case < 4 and number == 0 else k - 10 if case == 19 else k
+        film(tmp_path / f"images/scan{case}/{number}.png", seed)
+    run = train(pd.DataFrame({"scan": [f"scan{k}" for k in range(20)], "y": np.arange(20) // 2 % 2}))
+    assert set(run.copies["image"].str.split("/").str[0]) == {"scan18"}
+    assert run.predictions["fold"][18] == run.predictions["fold"][19]
+
+
 def test_labels_that_disagree_need_a_rule(studies, train):
     studies["y"] *= SLICE == 2
     with pytest.raises(RarefitError, match="--uncertain positive"):

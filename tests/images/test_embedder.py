@@ -252,7 +252,7 @@ def test_the_embeddings_file_stands_in_for_the_images(folder, backbone, tmp_path
     np.testing.assert_array_equal(
         source.join(pd.Series(["07", "03"]), "").vectors, from_images.vectors[[7, 3]]
     )
-    assert pd.read_parquet(out).columns.tolist() == ["id", "embedding"]
+    assert pd.read_parquet(out).columns.tolist() == ["id", "embedding", "rarefit_hash"]
 
 
 def test_a_model_refuses_vectors_made_another_way(folder, backbone, make_backbone, tmp_path):

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rarefit.images.folders import patients_in_paths
+from rarefit.images.matching import note_on_images
 from rarefit.notes import Note
 from rarefit.options import Options
 from rarefit.sheets import Cases, Sheet, Study
@@ -20,6 +21,8 @@ from rarefit.sheets.roles import is_named
 from rarefit.sheets.spelling import Levels
 from rarefit.text import counted, decimal, listed
 
+COPIED_SHARE = 0.3  # A series is a copy if more than this share of its slices are.
+_FEW_IMAGES = 8
 _ACQUISITION = (
     r"(.+ )?(view|projection|ap/pa|frontal/lateral|modality|site|hospital|cent(er|re)|clinic|institution"
     r"|scanner|manufacturer|vendor|device|source|dataset)( .+)?"
@@ -35,9 +38,8 @@ def check_images(study: Study, images: pd.DataFrame, options: Options, trains: b
         cause = f"of a patient in the test set, as {listed(study.clues)} show (--group none keeps them)"
         study = _without_test_groups(study, groups, images, "shared_patients", cause)
     study = study.noting(_repeated_labels(study, images) if trains and options.per is None else ())
-    empty = images["row"].duplicated(keep=False) & images["blank"].eq(True)  # Many volumes have empty slices.
-    groups, used = _merged(groups, rows, images["copy"].astype("UInt64").mask(empty), len(rows))
-    study = study.noting(_copy_notes(study, copy_pairs(images[~empty].assign(tied=used[~empty])), trains))
+    groups, used = _merged(groups, rows, _copy_keys(images), len(rows))
+    study = study.noting(_copy_notes(study, copy_pairs(images.assign(tied=used)), trains))
     cause = "that is a copy of a test image, or is of the same patient as such a copy"
     study = _without_test_groups(study, groups, images, "identical_images", cause)
     if groups.max() == _stacked(study, "groups").max() and not study.clues:
@@ -95,8 +97,19 @@ def _repeated_labels(study: Study, images: pd.DataFrame) -> Iterator[Note]:
         yield Note("note", "repeated_labels", "images", message)
 
 
+def _copy_keys(images: pd.DataFrame) -> pd.Series:
+    """Each image's `copy`, except for slices that unrelated series share, such as those beyond the body."""
+    rows, keys = images["row"], images["copy"].astype("UInt64")
+    sizes = rows.groupby(rows).transform("size")
+    keys = keys.mask((sizes > 1) & images["blank"].eq(True))
+    shared = rows.groupby(keys).transform("nunique") > 1
+    telling = (sizes <= _FEW_IMAGES) | (shared.groupby(rows).transform("mean") > COPIED_SHARE)
+    return keys.where(keys.isin(keys[telling].dropna()))
+
+
 def copy_pairs(images: pd.DataFrame) -> pd.DataFrame:
     """Each image with a copy in a later row, which its columns `*_twin` describe. Test rows come last."""
+    images = images[_copy_keys(images).notna()]
     twins = images.drop_duplicates("copy", keep="last").set_index("copy").add_suffix("_twin")
     return images.join(twins, on="copy").query("row != row_twin")
 
@@ -104,21 +117,18 @@ def copy_pairs(images: pd.DataFrame) -> pd.DataFrame:
 def _copy_notes(study: Study, pairs: pd.DataFrame, trains: bool) -> Iterator[Note]:
     labels, n_training = _labels(study), len(study.cases) if trains else 0
     conflict = (np.abs(labels[pairs["row"]] - labels[pairs["row_twin"]]) > 0).any(axis=1)
-    for severity, marked, action in (
-        ("note", pairs["tied"] & (pairs["row_twin"] < n_training), "Copies were kept in one fold"),
-        (
-            "warning",
-            pairs["row"] >= n_training,
-            "Test images that repeat count twice. Remove one of each pair",
-        ),
-        ("warning", pairs["tied"] & conflict, "Their labels conflict. Check which is right"),
-        ("warning", ~pairs["tied"], "Too many share one picture to fit in one fold. Remove them"),
+    in_training = pairs["tied"] & (pairs["row_twin"] < n_training)
+    for marked, action in (
+        (in_training, "Copies were kept in one fold"),
+        (pairs["row"] >= n_training, "Test images that repeat count twice. Remove one of each pair"),
+        (pairs["tied"] & conflict, "Their labels conflict. Check which is right"),
+        (~pairs["tied"], "Too many share one picture to fit in one fold. Remove them"),
     ):
         if len(names := (pairs["name"] + " = " + pairs["name_twin"])[marked]):
-            summary = (
-                f"Found {counted(len(names), 'image')} identical or nearly identical to another. {action}"
+            summary = f"Found {counted(len(names), 'image')} identical or nearly so to another. {action}"
+            yield note_on_images(
+                "note" if marked is in_training else "warning", "identical_images", summary, names
             )
-            yield _naming(severity, "identical_images", summary, names)
 
 
 def _without_test_groups(
@@ -128,14 +138,11 @@ def _without_test_groups(
     if not (leaked := np.isin(ours, theirs) & study.used).any():
         return study
     summary = f"Left out {counted(leaked.sum(), 'training row')} with an image {cause}"
-    note = _naming("warning", check, summary, images["name"][images["row"].isin(np.flatnonzero(leaked))])
+    names = images["name"][images["row"].isin(np.flatnonzero(leaked))]
+    note = note_on_images("warning", check, summary, names)
     notes = [note for note in study.notes if note.check != "none_shared"]
     reason = "whose patient is also" if check == "shared_patients" else "linked to a copy of an image"
     return replace(study, notes=notes).exclude(leaked[study.used], note, reason=f"{reason} in the test set")
-
-
-def _naming(severity: Any, check: str, summary: str, names: pd.Series) -> Note:
-    return Note(severity, check, "images", f"{summary}: {listed(names, 10)}.", f"{summary}.")
 
 
 def _parts(study: Study) -> list[Cases]:
@@ -181,8 +188,8 @@ def unfamiliar_rows(images: pd.DataFrame, n_rows: int) -> tuple[Any, list[Note]]
         "and grey scale before you rely on their risks"
     )
     names = images.sort_values("distance").groupby("row")["name"].last()[far.index]
-    severity = "warning" if len(far) > 0.03 * len(distance) or far.max() > 2 else "note"
-    notes = [_naming(severity, "unfamiliar", summary, names)] if len(far) else []
+    grave = len(far) > 0.03 * len(distance) or far.max() > 2
+    notes = [note_on_images("warning" if grave else "note", "unfamiliar", summary, names)] if len(far) else []
     return (distance > 1).astype("Int8").reindex(range(n_rows)).array, notes
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rarefit.checks.images import COPIED_SHARE
 from rarefit.images.likeness import hash_distances, have_copies
 from rarefit.model import Model
 from rarefit.notes import RarefitError
@@ -35,12 +36,11 @@ def training_table(images: pd.DataFrame, updated: Model | None = None) -> dict[s
 
 
 def recognise(model: Model, images: pd.DataFrame | None, n_rows: int, by_patient: bool) -> Recognised:
-    """One slice of a long series may show only the scanner's table, so a third of a case must be copies."""
     if images is None or (known := _read(model)).empty:
         return Recognised(*np.zeros((2, n_rows), bool))
     hashed = images.dropna(subset="hash")
     is_copy = pd.Series(have_copies(hashed["hash"], known["hash"].dropna()), hashed["row"])
-    copies = is_copy.groupby(level=0).mean().reindex(range(n_rows)) > 0.3
+    copies = is_copy.groupby(level=0).mean().reindex(range(n_rows)) > COPIED_SHARE
     patients = images["row"][images["patient"].isin(known["patient"].dropna()) & by_patient]
     return Recognised(copies.to_numpy(), np.isin(range(n_rows), patients), _reused(model, hashed, known))
 

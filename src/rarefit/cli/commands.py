@@ -104,7 +104,7 @@ def predict(model: Model, data: SheetOrFolder, out: str, **options: Any) -> None
 
 
 @_command
-def evaluate(data: Sheet, **options: Any) -> None:
+def evaluate(data: SheetOrFolder, **options: Any) -> None:
     """Measure or compare saved models, or anyone's scores, against known labels."""
     _run_into_folder("evaluate", rarefit.evaluate, data, **options)
 
@@ -116,7 +116,7 @@ def import_(table: Terms, **options: Any) -> None:
 
 
 @_command
-def update(model: Model, data: Sheet, **options: Any) -> None:
+def update(model: Model, data: SheetOrFolder, **options: Any) -> None:
     """Recalibrate a model on a new site's rows, and measure it before and after."""
     _run_into_folder("update", rarefit.update, model, data, **options)
 

@@ -77,7 +77,7 @@ def join(
     familiar = images.Familiar.of(joined.vectors, seen.index.to_numpy(), np.asarray(groups))
     table = table.assign(distance=joined.table(familiar)["distance"], trains=table.index.isin(seen.index))
     per = options.per if options.per != "none" else None
-    if joined.counts.max() > 1 or joined.joined_by != "file":
+    if joined.counts.max() > 1 or joined.joined_by not in ("file", "folder"):
         per = images.learn_case_rule(table, per or joined.joined_by)
     facts = {"familiar": familiar, "per": per}
     vectors = joined.take(trains), joined.take(tests)

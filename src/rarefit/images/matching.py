@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from rarefit.images.folders import SUFFIX
 from rarefit.notes import Note, RarefitError
-from rarefit.text import counted
+from rarefit.text import counted, listed
 
 MISSING = -1
 
@@ -34,6 +35,13 @@ def pseudonym(identifier: str) -> str:
     """A hash, which keeps an identifier unreadable. Anyone who can guess the identifier can confirm it."""
     identifier = re.sub(r"^0+(?=[1-9]\d{3,}$)", "", identifier)  # Spreadsheets drop a number's leading zeros.
     return hashlib.blake2b(identifier.encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def note_on_images(
+    severity: Literal["note", "warning"], check: str, summary: str, names: Iterable[object]
+) -> Note:
+    """The report gets only the `summary`, since files may be named after patients."""
+    return Note(severity, check, "images", f"{summary}. See {listed(names, 3)}.", f"{summary}.")
 
 
 def count_found(ids: pa.Array, names: pa.Array) -> int:

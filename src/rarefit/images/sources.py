@@ -21,6 +21,7 @@ from rarefit.images.matching import (
     count_found,
     find_id_column,
     match,
+    note_on_images,
     pseudonym,
 )
 from rarefit.images.recipes import MAX_SLICES, REVISED_PIXELS, Provenance, Recipe, find_again, read_recipe
@@ -32,8 +33,8 @@ from rarefit.text import counted
 
 _DOUBTS = {
     "window_missed": "The stored window misses the pixels of {}, so their own range was used. "
-    "If that is wrong, give --window.",
-    "blank": "{} came out nearly blank. Remove empty images, and give --window if the grey scale is wrong.",
+    "If that is wrong, give --window",
+    "blank": "{} came out nearly blank. Remove empty images, and give --window if the grey scale is wrong",
 }
 
 
@@ -214,8 +215,8 @@ class _Images(Source):
         provenance = Provenance(dimension=vectors.shape[1], recipe=recipe, revised=facts["revised"].any())
         notes = gaps.notes() + pixel_notes(facts, gaps.ids, recipe)
         if skipped := [names[k] for k in np.setdiff1d(range(len(self.names), len(names)), positions)]:
-            summary = f"Skipped {counted(len(skipped), 'file')}: reports, scouts, masks or viewer files."
-            notes.append(_with_examples("note", "not_scans", summary, skipped))
+            summary = f"Skipped {counted(len(skipped), 'file')}: reports, scouts, masks or viewer files"
+            notes.append(note_on_images("note", "not_scans", summary, skipped))
         n_cached = gaps.found.sum() - n_new
         summary = f"Images: {n_new:,} embedded with {recipe.backbone}, {n_cached:,} already in the cache."
         return Joined(vectors, gaps.found, provenance, notes, summary, facts, thumbnails)
@@ -226,12 +227,8 @@ def pixel_notes(facts: pd.DataFrame, names: Any, recipe: Recipe) -> list[Note]:
     for check, wording in _DOUBTS.items():
         if doubtful := [names[row] for row in np.flatnonzero(facts[check]).tolist()]:
             summary = wording.format(counted(len(doubtful), "image"))
-            notes.append(_with_examples("warning", check, summary, doubtful))
+            notes.append(note_on_images("warning", check, summary, doubtful))
     return notes
-
-
-def _with_examples(severity: Any, check: str, summary: str, names: list[Any]) -> Note:
-    return Note(severity, check, "images", f"{summary} See {', '.join(map(str, names[:3]))}.", summary)
 
 
 class _Embeddings(Source):
