@@ -195,7 +195,7 @@ def test_each_section_opens_with_its_finding(sheet):
     assert found["Weighting"].startswith("The final model uses no class weights.")
     assert found["Comparison"].endswith("The final model uses no class weights.")
     assert re.search("worst in “ward=west”.* 2 groups compared, that is beyond chance", found["Subgroups"])
-    assert re.match(r"The checks raised \d warnings, on calibration", found["Checks"])
+    assert re.match(r"The checks raised 1 warning, on calibration", found["Checks"])
 
 
 def test_the_comparison_names_the_best_strategy_and_the_one_in_use(train_clinic):
@@ -215,3 +215,10 @@ def test_the_first_screen_names_the_worst_problem_of_a_kind():
     )
     page = rarefit.evaluate(scores, ["a", "b", "c"], scores="{label}_p").draw()["report.html"]
     assert re.findall(r"overstate risk for (\w)", page.partition("</header>")[0]) == ["b"]
+
+
+def test_the_first_screen_names_the_plainest_leak(sheet):
+    leaky = sheet.assign(hint=sheet["died"] * (sheet.index % 2), billed=sheet["died"])
+    run = rarefit.train(leaky, "died", repeats=1, splines="off")
+    assert run.checks.query("check == 'leakage'")["subject"].tolist() == ["hint", "billed"]
+    assert re.search("What to distrust 'billed' .* 1 more like this", report(run))

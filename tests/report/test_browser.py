@@ -138,7 +138,11 @@ def test_the_untouched_slider_shows_the_numbers_of_the_table(browser, sheet, tmp
     """The risks of a rare label without signal hardly vary, so that each fold's own threshold matters."""
     labels = {f"rare{k}": (np.random.default_rng(k).permutation(300) < 16) * 1 for k in range(4)}
     run = rarefit.train(sheet.assign(**labels), labels=[*labels, "y"], features=["a", "b"], **options)
-    grid = run.measured["cv"].grid.groupby("label")
+    grid, counts = run.measured["cv"].grid.groupby("label"), run.measured["cv"].counts.set_index("label")
+    by_final_threshold = run.predictions.filter(like="_risk") >= counts["threshold"].to_numpy()
+    assert (
+        by_final_threshold.to_numpy() != run.predictions.filter(like="_flag").to_numpy(float)
+    ).mean() > 0.05
     assert grid["sensitivity"].diff().max() < 1e-9 and grid["specificity"].diff().min() > -1e-9
     with opened(browser, run.save(tmp_path / "run")) as page:
         drawers = page.locator("details:has(.slider):has-text('Confusion matrix')").all()

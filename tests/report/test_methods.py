@@ -130,7 +130,7 @@ NUMERIC = TRAINED - {"binary", "pooled"}
 
 # Each sentence, and the only runs that may have it.
 SENTENCES = {
-    "We developed a logistic regression model for ~ from ~": TRAINED,
+    "We developed a logistic regression model for ~, based on ~": TRAINED,
     "We evaluated the scores in age for died, without refitting": {"scores"},
     "We evaluated a saved imported equation for died, without refitting": {"imported"},
     "We evaluated a saved model for died, without refitting": {"evaluated"},

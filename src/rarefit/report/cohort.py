@@ -49,6 +49,7 @@ def table1_blocks(facts: Facts, importance: Mapping[str, float]) -> list[Element
     """Of many columns, the most important are shown."""
     table, groups = facts.table1, _groups(facts)
     names = table["column"].iloc[2:].unique().tolist()
+    which = "most important columns" if importance else "first columns"
     chosen = sorted(names, key=lambda name: -importance.get(name, np.inf))[:_MOST_COLUMNS]
     n_rows, n_patients = table[groups].iloc[:2].to_numpy()
     rows: list[TableRow] = [["Rows", *map(count, n_rows)]]
@@ -67,9 +68,7 @@ def table1_blocks(facts: Facts, importance: Mapping[str, float]) -> list[Element
         caption += f" A group of fewer than {FEWEST} patients is not described."
     if len(groups) < len(table.columns) - len(KEYS):
         caption += " Only the largest groups are shown; table1.csv has the others."
-    title = (
-        f"Table 1. Characteristics of the rows{first_of(len(chosen), len(names), 'most important columns')}"
-    )
+    title = f"Table 1. Characteristics of the rows{first_of(len(chosen), len(names), which)}"
     header = ["Characteristic", *(_heading(facts, group) for group in groups)]
     return [Drawer(title, [Table("", header, rows, caption)], open=len(rows) <= _MOST_OPEN_LINES)]
 

@@ -79,7 +79,9 @@ def range_sentence(facts: Facts, results: SplitResults) -> str:
     sentence = f"{name} runs from {best} down to {worst}."
     if metric == "auroc":
         n_better = (ranked["low"] > 0.5).sum()
-        sentence += f" The model clearly beats chance on {n_better} of the {len(ranked)} labels measured."
+        sentence += (
+            f" The model clearly beats chance on {n_better or 'none'} of the {len(ranked)} labels measured."
+        )
     return sentence
 
 
@@ -196,8 +198,9 @@ def subgroup_findings(measured: Measured) -> Iterator[str]:
                 yield f"{lead} clearly worse in {others} than in the other rows."
         elif found.clear:
             worst, *rest = found.clear
-            yield f"{allowing} the average risk is clearly off in {described(worst, found.metric)}" + (
-                f", and also in {listed(map(in_quotes, rest))}." if rest else "."
+            yield (
+                f"The average risk is further off than chance can explain in {described(worst, found.metric)}"
+                + (f", and also in {listed(map(in_quotes, rest))}." if rest else ".")
             )
         else:
             yield "In no group is the average risk further off than chance can explain."

@@ -75,7 +75,9 @@ class LabelView:
         yield SideBySide(figures, narrow=True)
         if not self._is_class and per_thousand(self._counts):
             yield flag_columns(self.facts, self._counts, self.results.split)
-        yield self._slider(grid)
+        # If the final model is constant, the folds' flags in the table belong to no threshold of its own.
+        if self._is_class or per_thousand(self._counts) or not self.results.has(self.label, "sensitivity"):
+            yield self._slider(grid)
 
     @property
     def _counts(self) -> Any:

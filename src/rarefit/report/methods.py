@@ -37,7 +37,8 @@ def training_methods(facts: Facts, training: Training) -> list[Element]:
     model = training.fitted.model
     predictors = f" ({_named(training.columns)})" if training.columns else ""
     opening = (
-        f"We developed a logistic regression model for {facts.subject} from {training.inputs}{predictors}."
+        f"We developed a logistic regression model for {facts.subject}, based on "
+        f"{training.inputs}{predictors}."
     )
     return _paragraphs(
         facts,
@@ -270,7 +271,8 @@ def _shapes(training: Training) -> Iterator[str]:
 def _weighting(facts: Facts, training: Training) -> Iterator[str]:
     fitted, (plain, flexible, weighted) = training.fitted, _choices(training)
     if weighted.any():
-        yield f"Rows were weighted so that each class counted equally in the fit{_share(weighted)}."
+        which = "" if weighted.all() else f" for {_named(facts.labels['label'][weighted])}"
+        yield f"Rows were weighted so that each class counted equally in the fit{which}."
     elif fitted.weighting is not None and not np.isnan(fitted.weighting).all():
         yield "Class weights were tried, and were not used in the final model."
     recalibrated = training.options.penalised or weighted.any() or fitted.model.outcome.code is not None

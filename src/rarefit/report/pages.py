@@ -41,7 +41,9 @@ def training_report(facts: Facts, training: Training) -> dict[str, str]:
     ]
     sections = [
         _data_section(
-            facts, training.explanation.importance.groupby("column")["share"].mean().to_dict(), gallery
+            facts,
+            training.explanation.importance.groupby("column")["share"].mean().fillna(0).to_dict(),
+            gallery,
         ),
         *(Section(_SPLITS[each.split], performance_blocks(facts, each, gallery)) for each in splits),
         Section("Weighting", weighting_blocks(facts, training)),
