@@ -79,6 +79,8 @@ def test_steps_are_ones_that_the_column_can_take(patients):
     assert effects["step"].to_dict() == {"age": 10, "narrow": 0.1, "molar": 1e-6, "dose": 25, "coded": 1}
     np.testing.assert_allclose(effects["step_ratio"], np.exp(effects["coefficient"] * effects["step"]))
     assert ">molar per 1e-06<" in run.draw()["figures/odds-ratios.svg"]
+    table = run.draw()["report.html"].split("Odds ratios as a table")[1].split("</table>")[0]
+    assert "per 0.1<" in table and f"{effects.loc['narrow', 'step_ratio']:#.4g}" in table
 
 
 def test_the_model_section_opens_with_its_finding(patients):

@@ -27,7 +27,7 @@ _HOW_TO_READ_PAIRS = (
     "of values may be rare."
 )
 _LONGEST_EQUATION = 20_000  # Characters.
-_MOST_PRINTED_LINES, _LINE_LENGTH = 45, 90  # An equation is printed if it fits on a page.
+_MOST_PRINTED_LINES, _LINE_LENGTH = 66, 90  # An equation is printed if it fits on a page.
 
 
 def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Element]:
@@ -43,7 +43,7 @@ def model_blocks(explanation: Explanation, gallery: Gallery) -> list[Element]:
             *method,
         ]
         blocks += [
-            Drawer("Odds ratios for one unit", [odds_table(rows, most=300)]) for rows in effects.values()
+            Drawer("Odds ratios as a table", [odds_table(rows, most=300)]) for rows in effects.values()
         ]
         blocks += [
             block for label in importance for block in _shapes(label, explanation, _MOST_SHAPES, gallery)
@@ -231,9 +231,14 @@ def forest(label: str, effects: pd.DataFrame, gallery: Gallery, alone: bool = Fa
 
 
 def odds_table(effects: pd.DataFrame, most: int) -> Table:
+    """For one unit, or for a column's smaller step, since its whole range may be less than a unit."""
+    small = effects["step"] < 1
+    effects = effects.assign(
+        **{name: own.where(small, effects[name]) for name, own in _step_ratios(effects).items()}
+    )
     rows = [
         [
-            Cell(row.term, _contrast(row, "unit")),
+            Cell(row.term, _contrast(row, f"{row.step:g}" if row.step < 1 else "unit")),
             _ratio(row, digits=4),
         ]
         for row in _strongest(effects, most).itertuples()
@@ -256,8 +261,11 @@ def _strongest(effects: pd.DataFrame, most: int) -> pd.DataFrame:
 def _per_round_step(effects: pd.DataFrame) -> pd.DataFrame:
     """Per mmHg a ratio is near 1 and per mol/L enormous, so each number moves by its `step`."""
     terms = [f"{row.term} {_contrast(row, f'{row.step:g}')}".strip() for row in effects.itertuples()]
-    ratios = {"odds_ratio": effects["step_ratio"], "low": effects["step_low"], "high": effects["step_high"]}
-    return effects.assign(term=terms, **ratios)
+    return effects.assign(term=terms, **_step_ratios(effects))
+
+
+def _step_ratios(effects: pd.DataFrame) -> dict[str, pd.Series]:
+    return {"odds_ratio": effects["step_ratio"], "low": effects["step_low"], "high": effects["step_high"]}
 
 
 def _contrast(row: Any, step: str) -> str:
