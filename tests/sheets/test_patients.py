@@ -33,6 +33,7 @@ def people(seed, n=150):
 
 IDS = {
     "text": [f"L{i:04}" for i in range(110)],
+    "hash": [f"{number:08x}" for number in np.random.default_rng(1).integers(2**28, 10 * 2**28, 110)],
     "count": np.arange(1, 111),
     "long": np.random.default_rng(1).choice(900_000, 110, replace=False) + 100_000,
     "short": np.random.default_rng(1).choice(5_000, 110, replace=False),
@@ -42,7 +43,13 @@ IDS = {
 
 @pytest.mark.parametrize(
     "ids, noise",  # At a noise of 50, rows are alike in their label alone.
-    [*((ids, noise) for ids in IDS for noise in (0.05, 0.3)), ("text", 50), ("count", 50), ("long", 50)],
+    [
+        *((ids, noise) for ids in IDS for noise in (0.05, 0.3)),
+        ("text", 50),
+        ("count", 50),
+        ("long", 50),
+        ("short", 50),
+    ],
 )
 def test_a_repeating_id_is_found_whatever_its_name_or_type(ids, noise):
     frame = visits(noise=noise)
@@ -196,9 +203,26 @@ def test_numbers_that_thin_out_but_measure_nothing_are_ids():
     assert study_of(frame).group_column == "who"
 
 
-def test_a_diagnosis_is_no_patient_however_much_it_tells():
+def test_a_diagnosis_that_tells_much_is_no_patient():
     rng, shares = np.random.default_rng(0), 1 / (2 + np.arange(150))
     code = rng.choice(150, 1500, p=shares / shares.sum())
-    frame = pd.DataFrame(rng.normal(size=(150, 4))[code] + rng.normal(0, 0.5, (1500, 4))).add_prefix("f")
+    effects = rng.normal(size=(150, 7)) * [1, 1, 1, 1, 0, 0, 0]
+    frame = pd.DataFrame(effects[code] + rng.normal(0, 0.5, (1500, 7))).add_prefix("f")
     study = study_of(frame.assign(diagnosis=[f"K{k}" for k in code], y=rng.integers(0, 2, 1500)))
     assert (study.grouping, study.features["diagnosis"]) == (None, "category")
+
+
+def recordings(sizes, label_varies):
+    rng, who = np.random.default_rng(3), np.repeat(np.arange(len(sizes)), sizes)
+    frame = pd.DataFrame(rng.normal(size=(len(sizes), 6))[who] + rng.normal(0, 0.5, (len(who), 6)))
+    y = rng.integers(0, 2, len(who))
+    return frame.add_prefix("f").assign(who=[f"W{k}" for k in who], y=y if label_varies else y[who])
+
+
+def test_few_people_with_many_rows_are_patients_and_sites_are_not():
+    assert study_of(recordings(np.full(32, 60), label_varies=False)).group_column == "who"
+    assert study_of(recordings(np.full(32, 60), label_varies=True)).group_column is None
+
+
+def test_patients_may_differ_greatly_in_their_number_of_rows():
+    assert study_of(recordings(1 + 200 // np.arange(3, 200), label_varies=True)).group_column == "who"

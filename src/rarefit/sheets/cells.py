@@ -19,6 +19,7 @@ from rarefit.sheets.numbers import (
     Mark,
     Numbers,
     Units,
+    are_numbers,
     is_number,
     missing_codes,
     parse_numbers,
@@ -104,8 +105,7 @@ class Column:
         """Whether most of the first distinct cells are numbers."""
         if self._starts_plainly:
             return True
-        first = [_tidy(cell) for cell in list(dict.fromkeys(self.sample))[:12]]
-        return 2 * sum(map(is_number, first)) > len(first)
+        return are_numbers([_tidy(cell) for cell in list(dict.fromkeys(self.sample))[:24]])
 
     @cached_property
     def text(self) -> Levels:

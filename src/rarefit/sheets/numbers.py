@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -64,6 +64,12 @@ class Numbers:
 
 def is_number(cell: str) -> bool:
     return _parts(cell) is not None
+
+
+def are_numbers(cells: Sequence[str]) -> bool:
+    """Whether most are, in few units. A hash such as `3fa85f64` is no 3 with a unit of its own."""
+    units = [_unit(part) for part in map(_parts, cells) if part]
+    return 2 * sum(count for _, count in Counter(units).most_common(3)) > len(cells)
 
 
 def decimal_mark(cells: Mapping[str, int]) -> Mark | None:

@@ -20,6 +20,7 @@ PATIENT_IN_PATH = re.compile(r"(?:^|[/\\])((?:patient|subject|sub)[-_]?\d+)", re
 
 _TRAITS = {"sex": r"sex[eo]?|gender|male|female|geschlecht|性别", "age": r"age|âge|alter|edad|年龄"}
 _COMPARED_GROUPS = 200
+_MOST_ROWS = 500  # Of the average patient, where there are few.
 _LONGEST_FOLLOW_UP = 15  # Years.
 
 
@@ -102,29 +103,8 @@ def _find_id(sheet: Sheet, free: list[Column], labels: Sequence[str], named: lis
     traits = [column.name for column in trait_columns(sheet).values()]
     scores = dict.fromkeys(named, 0.0)
     for column in dict.fromkeys([*free[:100], *free[-100:]]):
-        if (rows := _compared_rows(column)) is None:
-            continue
-        (distinct, counts), coded = _groups(column), _looks_coded(column)
-        small = counts.mean() < 10
-        same_labels = min(_resemblance(sheet, labels[:10], rows)[0].values(), default=0) > 0.8
-        one_outcome = small and same_labels
-        if not coded and (counts.mean() < 1.3 or ((distinct % 1).any() and not one_outcome)):
-            continue
-        others = {*labels[:10], *traits, *sheet.names[:: len(sheet) // 40 + 1]} - {column.name}
-        alike, gradual = _resemblance(sheet, sorted(others), rows)
-        n_alike = sum(score > 0.3 for score in alike.values())
-        one_person = len(traits) == 2 and all(alike.get(name, 0) > 0.8 for name in traits)
-        uneven = np.sort(counts)[-3] > max(10 * np.median(counts), counts.sum() / 50)  # As diagnoses are.
-        if uneven and not (same_labels or one_person):
-            continue
-        if coded:
-            in_runs = small and n_alike > 0 and (rows[1] - rows[0] < counts.max()).all()
-            is_id = n_alike >= max(2, len(alike) / 3) or one_outcome or one_person or in_runs
-        else:  # It may be a measurement, whose neighbouring values resemble each other too.
-            most = n_alike >= max(3, len(alike) / 2)
-            is_id = (most and one_outcome) or ((most or one_person) and not gradual)
-        if is_id:
-            scores[column] = sum(alike.values())
+        if (score := _id_score(sheet, column, labels, traits)) is not None:
+            scores[column] = score
     # A baseline weight repeats as its patient's id does. Of a lesion and its patient, the patient is safer.
     if ids := [c for c in scores if _looks_coded(c) and scores[c] >= 0.7 * max(scores.values())] or named:
         return min(ids, key=lambda column: len(_groups(column)[1]))
@@ -132,11 +112,53 @@ def _find_id(sheet: Sheet, free: list[Column], labels: Sequence[str], named: lis
     return max(whole, key=scores.__getitem__, default=None)
 
 
+def _id_score(sheet: Sheet, column: Column, labels: Sequence[str], traits: list[str]) -> float | None:
+    """How much the rows of its groups resemble each other, if that shows the column to be an id."""
+    if (rows := _compared_rows(column)) is None:
+        return None
+    (distinct, counts), coded = _groups(column), _looks_coded(column)
+    small = counts.mean() < 10
+    same_labels = min(_resemblance(sheet, labels[:10], rows)[0].values(), default=0) > 0.8
+    one_outcome = small and same_labels
+    if not coded and (counts.mean() < 1.3 or ((distinct % 1).any() and not one_outcome)):
+        return None
+    others = {*labels[:10], *traits, *sheet.names[:: len(sheet) // 40 + 1]} - {column.name}
+    alike, gradual = _resemblance(sheet, sorted(others), rows)
+    n_alike = sum(score > 0.3 for score in alike.values())
+    one_person = len(traits) == 2 and all(alike.get(name, 0) > 0.8 for name in traits)
+    uneven = np.sort(counts)[-3] > max(10 * np.median(counts), counts.sum() / 50)  # As diagnoses are.
+    many = n_alike >= max(2, len(alike) * (2 / 3 if uneven and not same_labels else 1 / 3))
+    fixed = same_labels and not (distinct % 1).any() and _fixes_label(column, sheet[labels[0]])
+    if _has_few_groups(counts):  # As sites have.
+        is_id = one_person or (fixed and n_alike >= 2)
+    elif coded:
+        in_runs = small and not uneven and n_alike > 0 and (rows[1] - rows[0] < counts.max()).all()
+        is_id = many or one_outcome or one_person or in_runs or fixed
+    else:  # It may be a measurement, whose neighbouring values resemble each other too.
+        most = n_alike >= max(3, len(alike) / 2)
+        is_id = fixed or (most and one_outcome) or ((most or one_person) and not gradual)
+    return sum(alike.values()) if is_id else None
+
+
+def _has_few_groups(counts: np.ndarray) -> bool:
+    return counts.mean() > max(20, len(counts))
+
+
+def _fixes_label(column: Column, label: Column) -> bool:
+    """Whether the label hardly ever changes within a group, and at random from one group to the next."""
+    rows = np.flatnonzero((label.categories.codes >= 0) & (column.categories.codes >= 0))
+    rows = rows[np.argsort(_values(column)[rows], kind="stable")]
+    same, changes = np.diff(_values(column)[rows]) == 0, np.diff(label.categories.codes[rows]) != 0
+    between, chance = changes[~same].mean(), 1 - np.sum((label.categories.counts / len(label)) ** 2)
+    return between > chance / 2 and between * same.sum() > max(10, 30 * changes[same].sum())
+
+
 def _looks_coded(column: Column) -> bool:
-    """Text, a name such as `id`, a count from 1 or 101, or whole numbers that are all long."""
+    """Text, a name such as `id`, a count from 1 or 101, or whole numbers that are mostly long."""
     values = _groups(column)[0]
     counted = values[0] % 100 <= 1 and values[-1] - values[0] < 1.2 * len(values)
-    return is_named_id(column) or ((counted or values[-1] < 10 * values[0] >= 1e5) and not (values % 1).any())
+    long = values[-1] < 10 * values[0] >= 1e5 or values[len(values) // 10] >= 1e5
+    return is_named_id(column) or ((counted or long) and not (values % 1).any())
 
 
 def _is_measured(sheet: Sheet, column: Column) -> bool:
@@ -168,8 +190,8 @@ def _compared_rows(column: Column) -> np.ndarray | None:
     repeated = np.flatnonzero(counts[:-1] > 1)
     if len(counts) < 15 or len(repeated) < max(8, len(counts) / 50) or 2 * counts.sum() < len(column):
         return None
-    large = counts.max() > counts.sum() / 8 or counts.mean() > max(20, len(counts))
-    if large or holds_dates(column) or holds_images(column):
+    large = _has_few_groups(counts) and (counts.mean() > _MOST_ROWS or not _looks_coded(column))
+    if large or counts.max() > counts.sum() / 8 or holds_dates(column) or holds_images(column):
         return None
     repeated = repeated[max(0, len(repeated) - _COMPARED_GROUPS) // 2 :][:_COMPARED_GROUPS]
     values, group = _values(column), repeated - repeated[0]
