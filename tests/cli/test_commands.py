@@ -192,3 +192,13 @@ def test_running_out_of_memory_is_not_blamed_on_the_file(cli, monkeypatch):
     monkeypatch.setattr("pyarrow.csv.read_csv", exhausted)
     result = cli("train sheet.csv --labels y")
     assert (result.status, "out of memory" in result.err, "sheet.csv" in result.err) == (2, True, False)
+
+
+def test_very_many_labels_do_not_flood_the_terminal(cli):
+    rng = np.random.default_rng(0)
+    labels = pd.DataFrame(rng.integers(2, size=(100, 60))).add_prefix("finding")
+    labels.assign(a=rng.normal(size=100)).to_csv("many.csv", index=False)
+    out = cli("train many.csv --labels finding* --repeats 1 --splines off --out run").out
+    rows = re.findall(r"^(finding\d+|macro) +(?:\d+|-) +0\.\d+", out, re.MULTILINE)
+    assert list(dict.fromkeys(rows)) == [*labels.columns[:50], "macro"]
+    assert "metrics.csv has all 60" in out

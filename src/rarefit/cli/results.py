@@ -26,7 +26,7 @@ _HEADLINE = (
     "ppv",
 )
 _COMPARED = ("learners", "error", "auroc", "log_loss", "observed_over_expected", "seconds")
-_MANY_EFFECTS = 40
+_MANY_EFFECTS, _MANY_LABELS = 40, 50
 
 
 def show_results(run: Run) -> None:
@@ -95,12 +95,18 @@ def _show_odds_ratios(effects: pd.DataFrame, notes: Iterable[Note]) -> None:
 
 
 def _show_metrics(title: str, measured: Measured) -> None:
-    positives = dict(zip(measured.counts["label"], measured.counts["positives"], strict=True))
+    counts, hidden = measured.counts, measured.counts["label"][_MANY_LABELS:]
+    positives = dict(zip(counts["label"], counts["positives"], strict=True))
+    shown = measured.metrics[~measured.metrics["label"].isin(hidden)]
     rows = (
         [label, _number(positives.get(label, math.nan), ",.0f"), *_headline(table)]
-        for label, table in measured.metrics.groupby("label", sort=False)
+        for label, table in shown.groupby("label", sort=False)
     )
     _show(title, ["Label", "Positive", *_headings(_HEADLINE)], rows)
+    if len(hidden):
+        say(
+            f"These are the first {_MANY_LABELS}. metrics.csv has all {len(counts):,}, and macro covers them."
+        )
 
 
 def _show_accuracy(table: pd.DataFrame) -> None:
@@ -140,7 +146,7 @@ def _show_thresholds(counts: pd.DataFrame) -> None:
             _number(row.flagged_share, ".1%"),
             _number(row.implied_cost, ",.1f"),
         ]
-        for row in counts.dropna(subset="threshold").itertuples()
+        for row in counts.head(_MANY_LABELS).dropna(subset="threshold").itertuples()
     ]
     if rows:
         header = ["Label", "Threshold", "Flagged", "False alarms accepted to avoid one miss"]

@@ -100,7 +100,7 @@ class Bins:
         return terms
 
 
-class Sample(NamedTuple):
+class BinnedRows(NamedTuple):
     """The rows that one model learns from."""
 
     bins: NDArray  # (columns, rows), uint16
@@ -152,7 +152,7 @@ class Additive:
 
 
 def fit_additive(
-    columns: Sequence[Bins], samples: Sequence[Sample], named: Sequence[tuple[int, int]], search: bool
+    columns: Sequence[Bins], samples: Sequence[BinnedRows], named: Sequence[tuple[int, int]], search: bool
 ) -> list[tuple[Additive, Additive]]:
     """For each sample, the model of curves alone, and the one with the `named` pairs and those it finds."""
     design = _Design(columns, samples)
@@ -179,7 +179,7 @@ class _Design:
 
     dtype, hessian_cost = np.dtype(np.float32), np.inf
 
-    def __init__(self, columns: Sequence[Bins], samples: Sequence[Sample]) -> None:
+    def __init__(self, columns: Sequence[Bins], samples: Sequence[BinnedRows]) -> None:
         self._columns, self._samples, n_outputs = columns, samples, len(samples[0].signs)
         self._starts = np.cumsum([0, *(len(column.share) for column in columns)])
         bases = [np.hstack([basis for _, basis in column.bases]) for column in columns]
@@ -401,7 +401,7 @@ def _classes(signs: NDArray) -> NDArray:
     return signs > 0 if len(signs) > 1 else np.vstack([signs > 0, signs < 0])
 
 
-def _variances(residuals: NDArray, sample: Sample) -> NDArray:
+def _variances(residuals: NDArray, sample: BinnedRows) -> NDArray:
     """weight · p · (1 - p), since a residual's size is the weight times p or 1 - p."""
     size = np.abs(residuals)
     return size * np.maximum(1 - size / sample.weights, 0) + np.float32(1e-12)

@@ -19,7 +19,7 @@ _MOST_ROWS = 2**14
 
 
 @dataclass(frozen=True)
-class Source:
+class Matrices:
     """Matrices that stand side by side, read as parts - shift."""
 
     parts: list[Any]
@@ -58,10 +58,10 @@ def choose_shift(sample: NDArray) -> NDArray:
         return np.where(np.abs(median) > np.where(high > low, 10 * (high - low), 1), median, 0)
 
 
-class Block:
+class RowBlock:
     """Holds only the targets and subsets that touch its rows, so that rows that sit out cost nothing."""
 
-    def __init__(self, source: Source, targets: Targets, rows: NDArray, first_row: int = 0) -> None:
+    def __init__(self, source: Matrices, targets: Targets, rows: NDArray, first_row: int = 0) -> None:
         self._source, self.backend, self._rows = source, source.backend, rows
         self.rows = rows + first_row if first_row else rows
         self._kept = source.read(rows) if source.keep else None
@@ -97,7 +97,7 @@ class Block:
         return at, Problems(self._target_row[own.target], self.subset_row[own.subset], own.w_pos, own.w_neg)
 
 
-def cut_rows(source: Source, targets: Targets, span: int, n_shards: int = 1) -> list[NDArray]:
+def cut_rows(source: Matrices, targets: Targets, span: int, n_shards: int = 1) -> list[NDArray]:
     """The rows of each block. Within each `span`, rows that sit out of the same problems go together."""
     runs, height = _runs(targets, span, len(source.shift)), _height(source)
     # So that shards get equal shares, they divide the pieces of each run, unless runs are many.
@@ -119,7 +119,7 @@ def _runs(targets: Targets, span: int, width: int) -> list[NDArray]:
     return np.split(used[order], cuts[1:])
 
 
-def _height(source: Source) -> int:
+def _height(source: Matrices) -> int:
     width = len(source.shift) + 1
     if source.backend.device is not None:
         return max(_FEWEST_ROWS, 2**26 // max(width, 2**10))

@@ -17,7 +17,7 @@ from scipy import linalg, sparse
 from rarefit.notes import RarefitError
 from rarefit.solver import passes
 from rarefit.solver.backend import Backend, all_sparse, dense, gram, is_dask
-from rarefit.solver.blocks import Source, choose_shift
+from rarefit.solver.blocks import Matrices, choose_shift
 from rarefit.solver.preconditioners import ALWAYS_FACTORED, Factored, LowRank, choose_preconditioner
 from rarefit.solver.problems import Problems, Targets, balancing_weights
 from rarefit.solver.shards import Threads, make_shards, memory_budget
@@ -34,12 +34,12 @@ def open_design(
     parts = [part for part in parts if part.shape[1]] or list(parts)
     backend = Backend.choose(parts, device)
     with Threads.open() as threads, backend.without_autocast():
-        source = Source(parts, choose_shift(_sample(parts, targets, 15)), backend)
+        source = Matrices(parts, choose_shift(_sample(parts, targets, 15)), backend)
         yield Design(source, targets, threads, standardize)
 
 
 class Design:
-    def __init__(self, source: Source, targets: Targets, threads: Threads, standardize: bool) -> None:
+    def __init__(self, source: Matrices, targets: Targets, threads: Threads, standardize: bool) -> None:
         self._source, self.threads = source, threads
         self._shards = make_shards(source, targets, threads)
         self.targets, self.dtype = targets, source.backend.dtype
@@ -193,7 +193,7 @@ class Design:
             coef = np.hstack([dual @ X[:, strip] for strip in strips]) * factor
             return np.column_stack([coef, flat[:, -1]]).reshape(*theta.shape[:-1], self.width)
 
-        source = Source([features], np.zeros(rank), Backend(features.dtype))
+        source = Matrices([features], np.zeros(rank), Backend(features.dtype))
         return Design(source, self.targets, self.threads, standardize=False), to_columns
 
     def _covariance(self, stride: int, probes: NDArray | None) -> NDArray:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rarefit.solver.backend import Backend, backward, forward, gram, with_ones
-from rarefit.solver.blocks import NARROW, Block
+from rarefit.solver.blocks import NARROW, RowBlock
 from rarefit.solver.problems import Problems
 
 _CELLS_AT_ONCE = 2**18
@@ -28,7 +28,7 @@ class Objective:
     compiled: bool
 
     def sweep(
-        self, margins: Any, intercepts: Any, block: Block, problems: Problems, second: bool = False
+        self, margins: Any, intercepts: Any, block: RowBlock, problems: Problems, second: bool = False
     ) -> tuple[NDArray, Any]:
         """The loss, intercept's gradient and summed curvature, as (3, problems * outputs), and the residuals.
 
@@ -58,7 +58,7 @@ class Objective:
         return tiles.transpose(0, 1, 3, 2, 4).reshape(n, self.n_outputs * width, -1)
 
 
-def _logistic(margins: Any, block: Block, problems: Problems) -> tuple[Any, ...]:
+def _logistic(margins: Any, block: RowBlock, problems: Problems) -> tuple[Any, ...]:
     """weight · ln(1 + exp(-sign · margin)), and its derivatives."""
     xp, put = block.backend.xp, block.backend.put
     signs = xp.astype(block.signs[problems.target], margins.dtype)
@@ -71,7 +71,7 @@ def _logistic(margins: Any, block: Block, problems: Problems) -> tuple[Any, ...]
     return losses, -signs * weights * xp.where(against > 0, 1.0, odds), curvatures, curvatures
 
 
-def _softmax(margins: Any, block: Block, problems: Problems) -> tuple[Any, ...]:
+def _softmax(margins: Any, block: RowBlock, problems: Problems) -> tuple[Any, ...]:
     """weight · (ln Σ_k exp(margin_k) - the true class's margin), and its derivatives."""
     xp = block.backend.xp
     weights, truth = block.weights[problems.subset][:, None], xp.astype(block.signs > 0, margins.dtype)
@@ -84,7 +84,9 @@ def _softmax(margins: Any, block: Block, problems: Problems) -> tuple[Any, ...]:
     return losses, weights * (risks - truth), weights * risks * (1 - risks), risks
 
 
-def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary: bool) -> tuple[NDArray, ...]:
+def survey(
+    blocks: list[RowBlock], shape: tuple[int, int], width: int, find_binary: bool
+) -> tuple[NDArray, ...]:
     """Weighted sums of the columns and their squares, a sum that is 0 for columns of only 0 and 1, and
     the weight on each side of every (target, subset)."""
     (sums, squares, other), sides = np.zeros((3, width)), np.zeros((2, *shape))
@@ -109,7 +111,7 @@ def survey(blocks: list[Block], shape: tuple[int, int], width: int, find_binary:
     return sums, squares, other, sides
 
 
-def second_moments(blocks: list[Block], stride: int, probes: NDArray | None) -> tuple[Any, ...]:
+def second_moments(blocks: list[RowBlock], stride: int, probes: NDArray | None) -> tuple[Any, ...]:
     """Over every `stride`-th row: Xᵀ W X, or `probes` times it; then wᵀ X and Σ w."""
     moments, sums, total = np.zeros(()), np.zeros(()), 0.0
     for block in blocks:
@@ -121,7 +123,7 @@ def second_moments(blocks: list[Block], stride: int, probes: NDArray | None) -> 
 
 
 def evaluate(
-    blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray, with_gradient: bool
+    blocks: list[RowBlock], objective: Objective, problems: Problems, coef: NDArray, with_gradient: bool
 ) -> tuple[NDArray, NDArray]:
     """The sweeps' sums, (3, problems, outputs), and the columns' gradient."""
     sums = np.zeros((3, *coef.shape[:2]))
@@ -135,7 +137,7 @@ def evaluate(
 
 
 def hessians(
-    blocks: list[Block], objective: Objective, problems: Problems, coef: NDArray, columns: NDArray | None
+    blocks: list[RowBlock], objective: Objective, problems: Problems, coef: NDArray, columns: NDArray | None
 ) -> tuple[NDArray]:
     """Xᵀ diag(c) X for each problem's curvatures c: under softmax, weight · p_j · p_k for each pair."""
     width = coef.shape[2] if columns is None else len(columns) + 1
@@ -165,7 +167,7 @@ def _grams(X: Any, curvatures: Any, backend: Backend) -> NDArray:
     return backend.get(packed).take(place, axis=1)
 
 
-def largest_margins(blocks: list[Block], problems: Problems, coef: NDArray) -> NDArray:
+def largest_margins(blocks: list[RowBlock], problems: Problems, coef: NDArray) -> NDArray:
     """Each problem's largest absolute margin, over the rows that it uses."""
     largest = np.zeros(len(coef))
     for block, _, at, own, margins, intercepts in _margins(blocks, problems, coef):
@@ -176,7 +178,9 @@ def largest_margins(blocks: list[Block], problems: Problems, coef: NDArray) -> N
     return largest
 
 
-def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[NDArray], Any]) -> list[Any]:
+def margins_of(
+    blocks: list[RowBlock], subset: int, coef: NDArray, read: Callable[[NDArray], Any]
+) -> list[Any]:
     """For each block, its rows that lie in `subset`, and read(their (rows, len(coef)) margins)."""
     found = []
     for block in blocks:
@@ -188,7 +192,7 @@ def margins_of(blocks: list[Block], subset: int, coef: NDArray, read: Callable[[
     return found
 
 
-def _margins(blocks: list[Block], problems: Problems, coef: NDArray) -> Iterator[tuple[Any, ...]]:
+def _margins(blocks: list[RowBlock], problems: Problems, coef: NDArray) -> Iterator[tuple[Any, ...]]:
     """Each block's margins, for the problems that touch it, so few at a time that they stay in cache."""
     for block in blocks:
         at, own = block.touched_by(problems)

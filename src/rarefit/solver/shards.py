@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from rarefit.notes import RarefitError
 from rarefit.solver.backend import all_sparse, is_dask
-from rarefit.solver.blocks import Block, Source, cut_rows
+from rarefit.solver.blocks import Matrices, RowBlock, cut_rows
 from rarefit.solver.problems import Targets
 
 _WORK_WORTH_A_THREAD = 10**7
@@ -61,7 +61,7 @@ class Threads(ThreadPoolExecutor):
         return [job(items[0]), *(future.result() for future in others)]
 
 
-def make_shards(source: Source, targets: Targets, threads: Threads) -> "OnThreads | OnWorkers":
+def make_shards(source: Matrices, targets: Targets, threads: Threads) -> "OnThreads | OnWorkers":
     """Their `map(job, *args)` gives job(blocks, *args) for each shard, always in the same order."""
     if any(map(is_dask, source.parts)):
         return OnWorkers(source, targets)
@@ -74,7 +74,7 @@ def make_shards(source: Source, targets: Targets, threads: Threads) -> "OnThread
 class OnThreads:
     """Each thread takes whole blocks, which keeps a block in one core's cache."""
 
-    def __init__(self, source: Source, targets: Targets, threads: Threads) -> None:
+    def __init__(self, source: Matrices, targets: Targets, threads: Threads) -> None:
         self._threads = threads
         self._block_seconds: dict[Callable[..., Any], float] = {}
         n_rows = len(targets.cell)
@@ -85,7 +85,7 @@ class OnThreads:
         span = n_rows if source.keep else 1 + memory_budget() // (16 * len(source.shift) + 16)
         rows = cut_rows(source, targets, span, n_shards)
         shares = [rows[k::n_shards] for k in range(min(n_shards, len(rows)))]
-        self._shards = threads.each(lambda share: [Block(source, targets, own) for own in share], shares)
+        self._shards = threads.each(lambda share: [RowBlock(source, targets, own) for own in share], shares)
 
     def map(self, job: Callable[..., Any], *args: Any) -> list[Any]:
         # On brief jobs, threads spend their time waiting for the interpreter's lock. The sums are the same.
@@ -102,7 +102,7 @@ class OnThreads:
 class OnWorkers:
     """A shard for each row chunk of a Dask array. Dask rebuilds those of a lost worker."""
 
-    def __init__(self, source: Source, targets: Targets) -> None:
+    def __init__(self, source: Matrices, targets: Targets) -> None:
         import dask
 
         parts, shards = source.parts, []
@@ -133,6 +133,6 @@ class _Call:
         return self.job(first, *self.args)
 
 
-def _chunk_blocks(pieces: list[Any], source: Source, targets: Targets, first_row: int) -> list[Block]:
+def _chunk_blocks(pieces: list[Any], source: Matrices, targets: Targets, first_row: int) -> list[RowBlock]:
     source = replace(source, parts=pieces)
-    return [Block(source, targets, rows, first_row) for rows in cut_rows(source, targets, 2**31)]
+    return [RowBlock(source, targets, rows, first_row) for rows in cut_rows(source, targets, 2**31)]

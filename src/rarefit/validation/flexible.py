@@ -12,7 +12,7 @@ from rarefit.features import EMBEDDING, AnyBlock
 from rarefit.features.layout import side_by_side
 from rarefit.model import AnyOutcome, Classes
 from rarefit.rows import Rows, in_row_blocks
-from rarefit.solver.additive import Additive, Sample, fit_additive
+from rarefit.solver.additive import Additive, BinnedRows, fit_additive
 from rarefit.solver.problems import balancing_weights
 from rarefit.solver.shards import Threads
 from rarefit.validation.binning import Binned, as_blocks
@@ -84,7 +84,7 @@ class Flexible:
                 offset = (
                     0.0 if linear is None else _times(self.binned.features.values[EMBEDDING], rows, linear).T
                 )
-                samples.append(Sample(self.binned.bins(columns, rows), signs, weights, offset))
+                samples.append(BinnedRows(self.binned.bins(columns, rows), signs, weights, offset))
             position = {self.binned.columns[j].name: at for at, j in enumerate(columns)}
             named = [(position[first], position[second]) for first, second in self.binned.shapes.named]
             models = fit_additive(
