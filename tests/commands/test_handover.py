@@ -390,3 +390,31 @@ def test_an_update_warns_that_it_undoes_a_correction_for_oversampling():
     model = rarefit.train(cohort(0, 400), "died", prevalence=0.02, **FEATURES).model
     assert "give --prevalence again" in said(rarefit.update(model, cohort(1, 400), repeats=1), "sampling")
     assert not said(rarefit.update(model, cohort(1, 400), repeats=1, prevalence=0.02), "sampling")
+
+
+@pytest.fixture(scope="module")
+def graded():
+    def rows(seed):
+        sheet = cohort(seed, 400)
+        noisy = sheet["truth"] + np.random.default_rng(seed).logistic(size=400)
+        return sheet.assign(grade=pd.cut(noisy, [-99, -3, -1, 99], labels=["I", "II", "III"]).astype(str))
+
+    return rarefit.train(rows(0), "grade", **FEATURES).model, rows(1)
+
+
+def test_a_model_of_classes_is_measured_on_the_classes_that_count_as_positive(graded):
+    model, sheet = graded
+    options = {"positive": ["II", "III"], "threshold": 0.6}
+    summed = sheet.assign(score=model.predict(sheet)[["II_risk", "III_risk"]].sum(axis=1))
+    expected = rarefit.evaluate(summed, "grade", scores="score", **options)
+    run = rarefit.evaluate(sheet, model=model, **options)
+    pd.testing.assert_frame_equal(run.metrics, expected.metrics)
+    assert "report.html" in run.draw()
+    with pytest.raises(RarefitError, match="--positive applies to one finding"):
+        rarefit.update(model, sheet, positive="III")
+
+
+def test_classes_whose_risks_point_the_wrong_way_are_not_updated(graded):
+    model, sheet = graded
+    with pytest.raises(RarefitError, match="Nothing can be updated"):
+        rarefit.update(model, sheet.replace({"grade": {"I": "III", "III": "I"}}))

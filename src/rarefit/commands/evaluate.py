@@ -160,6 +160,8 @@ def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tu
     scores = {one.replace(_PLACEHOLDER, name) for one in {*options.scores} - {_PLACEHOLDER} for name in sheet}
     read = [name for name in (*scores, *(name for one in models for name in one.columns)) if name in sheet]
     reserved, scheme = [*design_columns(sheet, options), *read], model.labels if model else None
+    if scheme and scheme.task == "multiclass" and options.positive:
+        scheme, options = None, options.but(labels=options.labels or scheme.columns)
     study = read_study(sheet, options, (), reserved, False, scheme)
     if model and not (study.grouping or options.group) and (model.group_column or "") in sheet:
         # A small sheet may not show by itself that this column is an id.
@@ -246,7 +248,8 @@ def _from_columns(study: Study, pattern: str, scale: str, population: np.ndarray
 
 def score_model(model: Model, study: Study, options: Options, progress: Progress) -> Scored:
     """Rows that trained the model get no risk."""
-    cases, outcome, kept = evaluated(study), model.outcome, positions_in(model, study, options)
+    cases, outcome, joined = evaluated(study), model.outcome, _positive_classes(model, study.scheme)
+    kept = joined or positions_in(model, study, options)
     for_another = (options.images or options.embeddings) and not model.embedding
     own = options.but(images=None, embeddings=None, backbone=None, skip_bad_images=False)
     inputs = read_inputs(model, cases.sheet, own if for_another else options, progress)
@@ -266,10 +269,22 @@ def score_model(model: Model, study: Study, options: Options, progress: Progress
         images=images,
         trained=trained,
     )
+    if joined:
+        risk = risk.sum(axis=1, keepdims=True).clip(max=1)
+        return replace(scored, risk=risk, assumed=scored.assumed.sum(keepdims=True))
     if isinstance(outcome, Labels):
         rule = str(model.options.get("threshold", scored.rule))
         return replace(scored, thresholds=outcome.threshold[kept], rule=rule)
     return replace(scored, classes=np.argsort(kept)[predictions.decision])
+
+
+def _positive_classes(model: Model, scheme: LabelScheme) -> list[int]:
+    """Where a model of classes is measured on one finding, the classes whose risks add up to it."""
+    if (model.task, scheme.task, scheme.layout) != ("multiclass", "binary", "columns"):
+        return []
+    positive, negative = scheme.answers[0].positive, scheme.answers[0].negative
+    positions = match([*positive, *negative], model.names)
+    return [] if -1 in positions else positions[: len(positive)]
 
 
 def positions_in(model: Model, study: Study, options: Options) -> list[int]:

@@ -62,10 +62,10 @@ def update(
     cross-validated. Nothing is written unless `out` is given; `Run.save` writes later.
     """
     options, model = start("update", **keywords), read_model(model)
+    for name in ("threshold", "positive", "prevalence") if model.task == "multiclass" else ():
+        options.refuse(name, "applies to one finding, and this model has classes")
     study, options = read_outcomes(data, [model], options)
-    if model.task == "multiclass":
-        options.refuse("threshold", "applies to one finding, and this model has classes")
-    elif "threshold" not in options.given:
+    if model.task != "multiclass" and "threshold" not in options.given:
         options = options.but(threshold=str(model.options.get("threshold", options.threshold)))
     rule, scheme, old = ThresholdRule.parse(options.threshold), study.scheme, model.outcome
     for line in study.describe(patients=model.embedding is None):

@@ -25,6 +25,7 @@ from rarefit.stored import Matrix, Stored, Vector, VectorWithGaps, require_lengt
 _SLOPE_SD = 0.5
 _CLASS_SLOPE_SD = 3.0
 _CLASS_SHIFT_SD = 1.0
+_LEAST_SLOPE = 1e-3  # Of classes, where the scores tell nothing or point the wrong way.
 _POOLED_BINS = 400
 FEWEST_TO_UPDATE = 5  # Patients on each side.
 
@@ -229,10 +230,12 @@ class Classes(Outcome):
                     full[1:, 1:] -= (risks.T * weight) @ risks
                 return full[free, free] + np.diag(precision)
 
-            return Local(np.where(theta[0] < 1e-3, np.inf, loss), gradient, hessian)
+            return Local(np.where(theta[0] < _LEAST_SLOPE, np.inf, loss), gradient, hessian)
 
         slope, *shift = minimise(evaluate, centre, tolerance=1e-6)
-        return self.but(slope=np.full(n_classes, max(slope, 1e-3)), shift=np.zeros(n_classes) + (shift or 0))
+        return self.but(
+            slope=np.full(n_classes, max(slope, _LEAST_SLOPE)), shift=np.zeros(n_classes) + (shift or 0)
+        )
 
     def decided(self, scores: NDArray, rows: Rows, *_: object) -> Self:
         """With the classes' shares of these rows, which also settle ties."""
@@ -241,15 +244,17 @@ class Classes(Outcome):
         return self.but(prevalence=sizes / sizes.sum(), precedence=class_precedence(rows.targets, n_classes))
 
     def updated(self, scores: NDArray, rows: Rows, slope_sd: float, *_: object) -> Self:
-        """Calibrated anew, with one slope and a shift for each class, unless the rows have too few."""
+        """With one new slope and a shift for each class, unless patients are few or the risks reversed."""
         known = (rows.targets >= 0) & (rows.targets < len(self.names))
         scores, rows = scores[known], rows.take(known)
         if (
-            sum(rows.count_patients(rows.targets == k) >= FEWEST_TO_UPDATE for k in range(len(self.names)))
-            < 2
+            sorted(rows.count_patients(rows.targets == k) for k in range(len(self.names)))[-2]
+            < FEWEST_TO_UPDATE
         ):
             return self
         line = self.with_temperature(scores * self.slope + self.shift, rows, 0 * self.shift, slope_sd)
+        if line.slope[0] < 2 * _LEAST_SLOPE:
+            return self
         new = self.but(slope=self.slope * line.slope, shift=self.shift * line.slope + line.shift)
         return new.decided(scores, rows)
 

@@ -194,7 +194,7 @@ def adapt_scheme(scheme: LabelScheme, sheet: Sheet, options: Options) -> tuple[L
     own = {name: sheet[name] for name in scheme.names if name in present}
     renamed = scheme.but(columns=tuple(offered[:1] or scheme.columns))
     if scheme.layout == "classes" or (scheme.layout == "list" and (not own or scheme.columns[0] in present)):
-        options.refuse("positive", "chooses between two values, and the model has classes or listed findings")
+        options.refuse("positive", "chooses between two values, and the model has listed findings")
         return renamed, []
     lists = offered or (name for name, c in sheet.items() if list_separator(c.sample))
     if not own and (listing := next((name for name in lists if _lists_any(sheet[name], scheme.names)), None)):
