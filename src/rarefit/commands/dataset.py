@@ -31,7 +31,7 @@ class Dataset:
     model_facts: dict[str, Any] = field(default_factory=dict)
 
 
-def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
+def read(data: Source, options: Options) -> tuple[Study, images.VectorSource | None]:
     """The checked study, and where its rows' vectors will come from. Nothing slow happens here."""
     notes: list[Note] = []
     if isinstance(data, str | Path) and Path(data).is_dir():
@@ -54,7 +54,7 @@ def read(data: Source, options: Options) -> tuple[Study, images.Source | None]:
 
 
 def join(
-    study: Study, source: images.Source | None, options: Options, progress: Progress, say: Say
+    study: Study, source: images.VectorSource | None, options: Options, progress: Progress, say: Say
 ) -> Dataset:
     """Fetch the vectors. Rows without one, test patients and copies of test images leave the training set."""
     if source is None:

@@ -202,7 +202,7 @@ def _extremes(model: Model, features: Features, source: str) -> Iterator[Note]:
         yield Note("warning", "other_units", source, message)
 
 
-def key_column(sheet: Sheet, source: images.Source, id: str | None) -> str:
+def key_column(sheet: Sheet, source: images.VectorSource, id: str | None) -> str:
     """The column that names each row's image or vector: `id`, or else the one that matches."""
     if id:
         return sheet.name_of(id, "--id")

@@ -7,14 +7,14 @@ from rarefit.images.cases import learn_case_rule, name_cases
 from rarefit.images.folders import class_folder_sheet, folder_sheet, is_image
 from rarefit.images.likeness import Familiar
 from rarefit.images.recipes import Provenance, Recipe
-from rarefit.images.sources import Joined, Source, open_source
+from rarefit.images.sources import Joined, VectorSource, open_source
 
 __all__ = [
     "Familiar",
     "Joined",
     "Provenance",
     "Recipe",
-    "Source",
+    "VectorSource",
     "class_folder_sheet",
     "folder_sheet",
     "is_image",

@@ -83,7 +83,7 @@ class Joined:
         return pd.factorize(np.where(stored.isna(), fingerprint(vectors).astype(str), stored))[0]
 
 
-class Source(ABC):
+class VectorSource(ABC):
     """Named images or vectors. With `skip_bad`, rows without a usable one are reported, not refused.
 
     An id names a file; or all files below a folder, or with a DICOM identifier; or lists such ids in lines.
@@ -190,7 +190,7 @@ def _spelled(ids: pa.Array, kind: str) -> pa.Array:
     return pc.utf8_rtrim(ids, "/\\") if kind == "folder" else ids
 
 
-class _Images(Source):
+class _Images(VectorSource):
     def __init__(self, options: Options, trained_on: Recipe | None) -> None:
         names, skipped = survey_folder(folder := Path(str(options.images)))
         super().__init__(folder, pa.array(names), skipped, options.skip_bad_images)
@@ -231,7 +231,7 @@ def pixel_notes(facts: pd.DataFrame, names: Any, recipe: Recipe) -> list[Note]:
     return notes
 
 
-class _Embeddings(Source):
+class _Embeddings(VectorSource):
     def __init__(self, path: str | Path, trained_on: Provenance | None, skip_bad: bool) -> None:
         self.file = EmbeddingsFile(path)
         self.notes = trained_on.admit(self.file.provenance, Path(path).name) if trained_on else []
@@ -249,7 +249,7 @@ class _Embeddings(Source):
         return Joined(vectors, gaps.found, self.file.provenance, self.notes + gaps.notes(), summary, facts)
 
 
-def open_source(options: Options, trained_on: Provenance | None = None) -> Source | None:
+def open_source(options: Options, trained_on: Provenance | None = None) -> VectorSource | None:
     """None for a plain table. `trained_on` is the provenance of the model that the vectors must suit."""
     if options.images is not None and options.embeddings is not None:
         raise RarefitError("Give --images or --embeddings, not both.")
