@@ -161,7 +161,7 @@ def read_outcomes(data: Source, models: Sequence[Model], options: Options) -> tu
     read = [name for name in (*scores, *(name for one in models for name in one.columns)) if name in sheet]
     reserved, scheme = [*design_columns(sheet, options), *read], model.labels if model else None
     if scheme and scheme.task == "multiclass" and options.positive:
-        scheme, options = None, options.but(labels=options.labels or scheme.columns)
+        options, scheme = options.but(labels=options.labels or scheme.columns), None
     study = read_study(sheet, options, (), reserved, False, scheme)
     if model and not (study.grouping or options.group) and (model.group_column or "") in sheet:
         # A small sheet may not show by itself that this column is an id.

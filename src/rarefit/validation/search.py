@@ -121,10 +121,6 @@ class Search:
 
     def over(self, features: Features) -> tuple[Features, Self]:
         """The features with their splines and products, and the search among all their sets of blocks."""
-        if not features.blocks:
-            raise RarefitError(
-                "Every feature is constant in the training rows, so there is nothing to learn."
-            )
         features, blocks = self.shapes.extend(features, of_classes="" not in self.outcomes)
         variants = {name: replace(own, blocks=blocks) for name, own in self.variants.items()}
         strategies, n_names = self.candidates.strategy, len(self.outcomes[self.candidates.strategy[0]].names)

@@ -66,6 +66,10 @@ class Shapes:
 
     def extend(self, features: Features, of_classes: bool) -> tuple[Features, list[tuple[str, ...]]]:
         """The features with the blocks that need no label, and the sets of blocks to choose among."""
+        if not features.blocks:
+            raise RarefitError(
+                "Every feature is constant in the training rows, so there is nothing to learn."
+            )
         if features.n_rows < FEWEST_ROWS_TO_BEND and not self.forced:
             self = replace(self, bending=(), flexible=False)
         columns = {block.name: block for block in features.blocks if isinstance(block, Number | Category)}
