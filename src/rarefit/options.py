@@ -344,10 +344,6 @@ class Options:
         """The shuffled folds, which make the model even where sites judge it."""
         return self.folds if isinstance(self.folds, int) else DEFAULTS["folds"]
 
-    @property
-    def detects_codes(self) -> bool:
-        return "none" not in self.missing_code
-
     def but(self, **changes: Any) -> Self:
         """With values that rarefit worked out, and which do not count as given."""
         return replace(self, **changes)

@@ -222,3 +222,9 @@ def test_an_export_holds_no_id(sheet, tmp_path):
     folder = rarefit.train(named, "sick", features=["age", "ward"], repeats=1).save(tmp_path / "run")
     for name in ("risk.html", "risk.sql"):
         assert "secret" not in rarefit.export(folder, tmp_path / name).read_text(encoding="utf-8")
+
+
+def test_a_column_may_have_the_name_of_the_querys_own_row_number(tmp_path):
+    table = pd.DataFrame({"term": ["(intercept)", "rarefit_row"], "coefficient": [-1, 0.5]})
+    model, rows = rarefit.import_equation(table, "sick").model, pd.DataFrame({"rarefit_row": [3, 3, -2]})
+    assert_predicts(in_sqlite(query(model, tmp_path), rows), model, rows)

@@ -72,6 +72,8 @@ def test_a_code_that_training_never_met_is_missing_unless_detection_is_off(clean
     assert risks(model, row) == risks(model, row.assign(age=np.nan))
     assert ("missing_codes", "age") in warnings(model, row)
     assert risks(model, row, missing_code="none") > 0.999
+    assert risks(model, row, missing_code="age=none") > 0.999
+    assert risks(model, row.assign(other=1), missing_code="other=none") == risks(model, row)
     assert risks(train(clean, missing_code="none").model, row) > 0.999
     assert risks(model, row.assign(age=0), missing_code={"age": 0}) == risks(model, row)
     as_in_format_1 = model.but(blocks=[block.model_dump(exclude={"detects_codes"}) for block in model.blocks])

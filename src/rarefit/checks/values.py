@@ -21,7 +21,7 @@ def find_doubtful_values(study: Study) -> Iterator[Note]:
                 "as counts of days. If they are, leave it out with --ignore."
             )
             yield Note("note", "serial_dates", name, message)
-        if column.origin.detects_codes and _zero_stands_apart(values, counts):
+        if column.detects_codes and _zero_stands_apart(values, counts):
             message = (
                 f"{name!r} is 0 in {counted(counts[0], 'row')}, far below its other values, which start at "
                 f"{values[1]:.6g}. If 0 means not measured, pass --missing-code {f'{name}=0'!r}."

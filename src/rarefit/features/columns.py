@@ -60,7 +60,7 @@ class Number(Block):
             has_words=bool(numbers.words),
             units=dict(numbers.units),
             missing_codes=column.missing_codes,
-            detects_codes=column.origin.detects_codes,
+            detects_codes=column.detects_codes,
         )
 
     @property
@@ -122,7 +122,7 @@ class Number(Block):
 
     def _new_codes(self, column: Column) -> list[str]:
         """Codes that training never met. Its range shows that 999 is one, even in a single row."""
-        if not (self.detects_codes and column.origin.detects_codes):
+        if not (self.detects_codes and column.detects_codes):
             return []
         if self.imported:
             return column.find_missing_codes()

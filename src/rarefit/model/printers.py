@@ -162,7 +162,10 @@ class SQL(Printer):
         for _, depth, _, uses in self.steps.values():
             needed |= {name: max(needed[name], depth - 1) for name in uses}
         needed |= dict.fromkeys(risks.values(), last := max(needed.values()))
-        steps = ["row_number() OVER () AS rarefit_row, patients.* FROM patients"]
+        row = "rarefit_row"
+        while row in map(str.lower, self.equation.columns):
+            row += "_"
+        steps = [f"row_number() OVER () AS {row}, patients.* FROM patients"]
         for depth in range(1, last + 1):
             held = (step for step in self.steps.values() if step[1] <= depth <= needed[step[0]])
             columns = [f"{sql} AS {name}" if first == depth else name for name, first, sql, _ in held]
@@ -171,10 +174,10 @@ class SQL(Printer):
                     f"This model needs {len(columns):,} columns in one SELECT, and databases allow "
                     f"{MOST_SQL_COLUMNS:,}. Train with fewer columns or classes, or use `rarefit predict`."
                 )
-            steps.append(",\n  ".join(["rarefit_row", *columns]) + f"\n  FROM step{depth - 1}")
+            steps.append(",\n  ".join([row, *columns]) + f"\n  FROM step{depth - 1}")
         body = ",\n".join(f"step{depth} AS MATERIALIZED (SELECT {step})" for depth, step in enumerate(steps))
         outputs = "".join(f",\n  step{last}.{one} AS {_quote(f'{name}_risk')}" for name, one in risks.items())
-        ending = f"FROM step0 JOIN step{last} USING (rarefit_row)\nORDER BY step0.rarefit_row"
+        ending = f"FROM step0 JOIN step{last} USING ({row})\nORDER BY step0.{row}"
         return f"WITH {body}\nSELECT step0.*{outputs}\n{ending}\n"
 
     def _column(self, sql: str, stem: str = "x", key: Any = None, uses: Any = None) -> str:

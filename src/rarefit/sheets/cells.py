@@ -47,7 +47,6 @@ class Origin:
     rows: np.ndarray
     decimal: Mark | None = None
     witnesses: float = 2  # The number of columns that show the decimal mark; infinite if it was given.
-    detects_codes: bool = True  # Whether values such as 999 may be taken for missing.
     typed: bool = False  # The source tells text from numbers, so the text "1" is not the number 1.
 
 
@@ -62,6 +61,7 @@ class Column:
     order: tuple[str, ...] = ()
     value_labels: Mapping[str, str] = field(default_factory=dict)  # The text that stands for a number.
     missing_codes: tuple[str, ...] = ()
+    detects_codes: bool = True  # Whether values such as 999 may be taken for missing.
     units: Units = field(default_factory=dict)  # As in training.
 
     def __len__(self) -> int:
@@ -141,7 +141,7 @@ class Column:
 
     def find_missing_codes(self) -> list[str]:
         """The values that stand for a missing one: `.a`, `NASK`, 999 among words or far from the numbers."""
-        if not self.origin.detects_codes:
+        if not self.detects_codes:
             return []
         names = set() if self.is_numeric and not self.numbers.words else set(self.categories.names[:1000])
         found = set(filter(MISSING_CODE.fullmatch, names))

@@ -127,7 +127,7 @@ def build_sheet(
     """`cells` holds every row of the file, and `typed` its first rows, less any stored numbers."""
     mark, witnesses = (options.decimal, np.inf) if options.decimal else _decimal(typed[header.start :], csv)
     rows, cells = np.arange(header.start, len(cells[0])) + 1, [column[header.start :] for column in cells]
-    origin, every = Origin(source, rows, mark, witnesses, options.detects_codes), np.ones(len(rows), bool)
+    origin, every = Origin(source, rows, mark, witnesses), np.ones(len(rows), bool)
     columns = {
         name: Column(name, column, origin)
         for name, written, column in zip(column_names(header.cells, source), header.cells, cells, strict=True)

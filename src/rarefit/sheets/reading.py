@@ -55,9 +55,14 @@ def read_sheet(source: Source, options: Options = _DEFAULTS, wanted: Sequence[st
         raise RarefitError(f"A sheet is a file's path or a pandas DataFrame, not {type(source).__name__}.")
     if not (sheet.n_rows and sheet.columns):
         raise RarefitError(f"{sheet.source} has no rows of data. Check that the export finished.")
-    for item in (item for item in options.missing_code if item != "none"):
+    for item in options.missing_code:
         *columns, code = item.split("=", 1)
-        sheet = sheet.without({name: [code] for name in sheet.select(columns, "--missing-code") or sheet})
+        names = sheet.select(columns, "--missing-code") or sheet.names
+        if code == "none":
+            trusted = {name: replace(sheet[name], detects_codes=False) for name in names}
+            sheet = replace(sheet, columns=sheet.columns | trusted)
+        else:
+            sheet = sheet.without({name: [code] for name in names})
     return sheet
 
 
@@ -211,7 +216,7 @@ def _read_frame(frame: pd.DataFrame, source: str, options: Options) -> Sheet:
     if indexes := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(indexes)
     rows = np.arange(1, len(frame) + 1)
-    origin = Origin(source, rows, options.decimal, np.inf, options.detects_codes, typed=True)
+    origin = Origin(source, rows, options.decimal, np.inf, typed=True)
     columns = {}
     for name, (_, series) in zip(column_names(map(str, frame.columns), source), frame.items(), strict=True):
         categorical = isinstance(series.dtype, pd.CategoricalDtype)

@@ -146,7 +146,8 @@ def stack(sheets: Sequence[Sheet]) -> Sheet:
     columns = {}
     for name in (name for name in first if all(name in sheet for sheet in sheets)):
         cells = pa.array(np.concatenate([sheet[name].strings() for sheet in sheets]), pa.string())
-        columns[name] = Column(name, cells, origin, missing_codes=first[name].missing_codes)
+        codes, detects = first[name].missing_codes, first[name].detects_codes
+        columns[name] = Column(name, cells, origin, missing_codes=codes, detects_codes=detects)
     return Sheet(columns, origin)
 
 
