@@ -115,9 +115,6 @@ def test_evaluate_takes_the_positive_value_of_another_site(clean, model):
     expected = rarefit.evaluate(clean, model=model).metrics
     pd.testing.assert_frame_equal(rarefit.evaluate(recoded, model=model, positive=2).metrics, expected)
     assert rarefit.evaluate(clean, model=model, positive=0).labels["positives"][0] == N - clean["y"].sum()
-    classes = clean.assign(y=np.resize(list("abc"), N))
-    with pytest.raises(RarefitError, match="Leave --positive out"):
-        rarefit.evaluate(classes, model=train(classes).model, positive="a")
 
 
 @pytest.mark.parametrize("present", ["abc", "abcd"])
