@@ -10,12 +10,13 @@ from joblib import Parallel, delayed
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from benchmarks.harness import best_time
 from rarefit import LogisticClassifier
 from rarefit.solver import Solver
 
+POOLS = ThreadpoolController()  # Found once: the search takes milliseconds, and is no part of a fit.
 GAP = 1e-5
 TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 
@@ -70,7 +71,7 @@ class Setting:
         return f"{self.solver}, {self.cores}, tol {self.tol:g}"
 
     def fit(self, job: Job) -> Fitted:
-        with threadpool_limits(2 if self.cores == "2 threads" else 1):
+        with POOLS.limit(limits=2 if self.cores == "2 threads" else 1):
             parallel = Parallel(2 if self.cores == "2 processes" else 1)
             fits = parallel(delayed(self._fit_one)(job.X, y, job.Cs, job.l1_ratio) for y in job.targets)
         return tuple(map(np.concatenate, zip(*fits, strict=True)))

@@ -139,4 +139,8 @@ def with_ones(X: Any, backend: Backend) -> Any:
 def gram(X: Any, root_weight: Any) -> Any:
     """Xᵀ diag(root_weight²) X, dense."""
     scaled = X * root_weight[:, None]
-    return dense(scaled.T @ scaled)
+    if not isinstance(scaled, np.ndarray):
+        return dense(scaled.T @ scaled)
+    # NumPy mirrors the triangle column by column, which thrashes the cache at widths such as 768 or 1,024.
+    width = X.shape[1]
+    return np.matmul(scaled.T, scaled, out=np.empty((width, width | 16), scaled.dtype)[:, :width])

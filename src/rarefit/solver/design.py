@@ -202,9 +202,11 @@ class Design:
         scaled_probes = None if probes is None else (probes * factor).astype(self.dtype)
         moments, sums, total = self._sum(passes.second_moments, stride, scaled_probes)
         mean = sums / total * factor
+        covariance = moments * (factor / total)
         if probes is None:
-            return moments * np.outer(factor / total, factor) - np.outer(mean, mean)
-        return moments * (factor / total) - np.outer(probes @ mean, mean)
+            covariance *= factor[:, None]
+        covariance -= np.outer(mean if probes is None else probes @ mean, mean)
+        return covariance
 
     def _raw(self, theta: NDArray) -> NDArray:
         return (theta * self._factor).astype(self.dtype, copy=False)

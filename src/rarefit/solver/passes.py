@@ -113,12 +113,14 @@ def survey(
 
 def second_moments(blocks: list[RowBlock], stride: int, probes: NDArray | None) -> tuple[Any, ...]:
     """Over every `stride`-th row: Xᵀ W X, or `probes` times it; then wᵀ X and Σ w."""
-    moments, sums, total = np.zeros(()), np.zeros(()), 0.0
+    moments: Any = 0.0
+    sums, total = np.zeros(()), 0.0
     for block in blocks:
         put, get = block.backend.put, block.backend.get
         X, weight = block.features()[::stride], put(block.weight[::stride].copy())
         product = gram(X, weight**0.5) if probes is None else backward(X, forward(X, put(probes)) * weight)
-        moments, sums, total = moments + get(product), sums + get(weight @ X), total + float(weight.sum())
+        moments += get(product)  # In place, since fresh memory for so large a matrix costs more than the sum.
+        sums, total = sums + get(weight @ X), total + float(weight.sum())
     return moments, sums, total
 
 

@@ -16,6 +16,7 @@ Covariance = Callable[[int, NDArray | None], NDArray]
 ALWAYS_FACTORED = 256
 _WIDEST_FACTORED = 2100
 _RATIO_STEP = 3.0
+_ROWS_FOR_EACH_COLUMN = 6  # In the sample that estimates the covariance.
 _MOST_DIRECTIONS = 192
 
 
@@ -28,7 +29,7 @@ class Factored:
 
     def __init__(self, covariance: Covariance, variance: NDArray, n_rows: int, dtype: np.dtype) -> None:
         width = len(variance)
-        self.matrix = covariance(max(1, n_rows // max(8 * width, 4000)), None)
+        self.matrix = covariance(max(1, n_rows // max(_ROWS_FOR_EACH_COLUMN * width, 4000)), None)
         # A rare level may be missing from the sample, but its variance is known.
         np.fill_diagonal(self.matrix, np.maximum(self.matrix.diagonal(), variance / 2) + (variance == 0))
         self._typical = float(np.exp(np.log(self.matrix.diagonal()).mean()))
