@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from rarefit.checks.counts import count_patients
 from rarefit.notes import Note
@@ -80,8 +81,8 @@ class _Ranking:
             sample = np.where(missing, 0 if missing.all() else np.median(sample[~missing]), sample)
         order = np.argsort(sample)
         starts = np.flatnonzero(np.r_[True, np.diff(sample[order]) > 0])
-        positive = np.add.reduceat(self.positive[order], starts)
-        negative = np.add.reduceat(self.negative[order], starts)
+        equal_rows = csr_array((np.ones(len(order), np.float32), order, np.append(starts, len(order))))
+        positive, negative = equal_rows @ self.positive, equal_rows @ self.negative
         wins = (positive * (negative.cumsum(axis=0) - negative / 2)).sum(axis=0)
         n_pairs = positive.sum(axis=0) * negative.sum(axis=0)
         return np.where(n_pairs, wins / np.maximum(n_pairs, 1), 0.5)

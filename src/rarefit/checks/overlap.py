@@ -86,7 +86,8 @@ def find_training_rows(
             notes.append(Note("note", "reused_names", source, f"{message} They were taken for new images."))
         elif noun != "image" and _show_strangers(risk[rows], held_out, their_rows, theirs, personal):
             message = (
-                f"{source} has {len(rows):,} of the ids in {model.name}, but the risks show other people."
+                f"{len(rows):,} ids in {source} also trained {model.name}, but with unrelated risks. "
+                "They were taken for other people who are numbered alike, and were kept."
             )
             notes.append(Note("note", "none_shared", source, message))
         else:  # A patient from the images may be a hash, so the row's id says more.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-_SHEET = "A CSV, TSV, Excel or Parquet file"
+_SHEET = "A CSV, Excel, Parquet, Stata, SPSS or SAS file"
 Sheet = Annotated[str, typer.Argument(metavar="SHEET", help=f"{_SHEET}.")]
 SheetOrFolder = Annotated[str, typer.Argument(metavar="SHEET", help=f"{_SHEET}, or a folder of images.")]
 Explained = Annotated[

@@ -107,9 +107,9 @@ class Labels(Outcome):
 
     def decided(self, scores: NDArray, rows: Rows, rule: ThresholdRule, population: NDArray | None) -> Self:
         """With the prevalence in these rows, and the thresholds that `rule` sets on them."""
-        prevalence, threshold = np.zeros(len(self.names)), np.full(len(self.names), np.nan)
+        known, threshold = rows.total(rows.targets >= 0), np.full(len(self.names), np.nan)
+        prevalence = rows.total(rows.targets == 1) / np.where(known, known, 1)
         for k, y in enumerate(rows.targets.T):
-            prevalence[k] = rows.total(y == 1) / (rows.total(y >= 0) or 1)
             if self.slope[k] > 0:
                 # A rule that does not search needs no risks, only to know that every row has one.
                 risk = (

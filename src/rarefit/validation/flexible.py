@@ -177,12 +177,16 @@ class Flexible:
         """(rounds, targets): how much of the pairs' effect does best on each round's held-out rows."""
         plan, losses = self.plan, np.zeros((len(self.plan.train), len(_SHARES), len(self.fits)))
         ends = np.zeros(len(self.fits)), np.ones(len(self.fits))
-        for split, (round_, held) in enumerate(zip(plan.split_round, plan.split_held, strict=True)):
+
+        def judge(split: int) -> list[NDArray]:
+            held = plan.split_held[split]
             at, without, with_pairs = self.logits(len(plan.train) + split, held, *ends)
             rows = self.rows.take(at).weighted(plan.member[held, plan.cell[at]])
-            for k, share in enumerate(_SHARES):
-                own = self.outcome.losses(without + share * (with_pairs - without), rows.targets)
-                losses[round_, k] += rows.total(np.nan_to_num(own))
+            logits = (without + share * (with_pairs - without) for share in _SHARES)
+            return [rows.total(np.nan_to_num(self.outcome.losses(each, rows.targets))) for each in logits]
+
+        with Threads.open() as threads:
+            np.add.at(losses, plan.split_round, list(threads.map(judge, range(len(plan.split_round)))))
         return np.array(_SHARES)[losses.argmin(axis=1)]
 
 

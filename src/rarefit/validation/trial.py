@@ -76,7 +76,7 @@ class Trials(dict[Candidate, Trial]):
             held, scores, final = self._judge(candidate, fits, round_)
             if len(plan.split_round) and self.search.rule is not None:
                 losses.append(_bundled_losses(final, scores, held))
-            if round_ == len(plan.test) > 0 and isinstance(final, Labels):
+            if round_ == len(plan.test) > 0 and isinstance(final, Labels) and self._shows_weights(candidate):
                 at_one_half = np.stack([_at_one_half(each, scores, held) for each in (outcome, final)])
             if isinstance(final, Labels) and self.search.population is not None:
                 final = final.restated(self.search.population)
@@ -136,6 +136,12 @@ class Trials(dict[Candidate, Trial]):
         return FlexibleFits(
             flexible, np.full((len(self.plan.train), len(flexible.fits)), "pairs" in candidate.blocks)
         )
+
+    def _shows_weights(self, candidate: Candidate) -> bool:
+        """Whether the report sets this candidate beside its twin with or without class weights."""
+        search = self.search
+        weighs = any(True in own.weighted for own in (search.candidates, *search.variants.values()))
+        return weighs and candidate.blocks == search.candidates.simplest.blocks
 
     def _close_design(self) -> None:
         self._design = None
