@@ -88,7 +88,7 @@ def _number_lines(
     between = np.any([((block > low) & (block < high)).any(axis=1) for block in blocks], axis=0)
     two_valued = ~between & (low < high)[:, 0]
     summaries = [
-        _summary(block[:, group], high)
+        _summary(np.array([column[group] for column in block]), high)
         for block, (_, own) in zip(blocks, groups, strict=True)
         for group in own
     ]

@@ -226,7 +226,9 @@ def _column(values: pd.Series) -> pa.Array:
 
 def _defuse(text: pa.Array) -> pa.Array:
     """Put an apostrophe before what a spreadsheet would run. A signed number is no formula."""
-    runs = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+    if not pc.any(formulas := pc.match_substring_regex(text, _FORMULA)).as_py():
+        return text
+    runs = pc.and_not(formulas, pc.match_substring_regex(text, _NUMBER))
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
 
 

@@ -233,7 +233,10 @@ def _batches(columns: list[tuple[int, ...]], n_rows: list[int], n_threads: int) 
     for own in dict.fromkeys(columns):
         alike = [k for k, other in enumerate(columns) if other == own]
         n_batches = max(n_threads, sum(n_rows[k] for k in alike) * len(own) // _BINS_AT_ONCE + 1)
-        yield from (alike[start::n_batches] for start in range(min(n_batches, len(alike))))
+        batches: list[list[int]] = [[] for _ in range(min(n_batches, len(alike)))]
+        for k in sorted(alike, key=lambda k: -n_rows[k]):  # The final fit can have far more rows.
+            min(batches, key=lambda batch: (sum(n_rows[other] for other in batch), len(batch))).append(k)
+        yield from batches
 
 
 def _times(vectors: Any, rows: NDArray, coef: NDArray) -> NDArray:
