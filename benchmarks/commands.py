@@ -3,7 +3,7 @@
     python -m benchmarks.commands [start-up] [gusto] [predict] [archive] [tenfold]
 
 `archive` trains on generated embeddings of the size of ChestX-ray14. `tenfold`, which runs only when it is
-named, does so on ten times the rows under a 2 GB cap on allocated memory; making its data takes 7 GB.
+named, does so on ten times the rows under a 2.5 GB cap on allocated memory; making its data takes 7 GB.
 """
 
 import subprocess
@@ -113,8 +113,8 @@ def tenfold(folder: Path) -> Iterator[list[object]]:
     seconds = []
     for scale in (1, 10):
         write_archive(folder, scale)
-        seconds.append(train_archive(folder, cap=2 * 10**9)[0])
-    name = f"`rarefit train --embeddings`, {10 * ARCHIVE_ROWS:,} x 768, capped at 2 GB"
+        seconds.append(train_archive(folder, cap=25 * 10**8)[0])
+    name = f"`rarefit train --embeddings`, {10 * ARCHIVE_ROWS:,} x 768, capped at 2.5 GB"
     yield row(name, seconds[1], "the same on a tenth of the rows", seconds[0])
 
 

@@ -78,6 +78,7 @@ class Trials(dict[Candidate, Trial]):
                 losses.append(_bundled_losses(final, scores, held))
             if round_ == len(plan.test) > 0 and isinstance(final, Labels) and self._shows_weights(candidate):
                 at_one_half = np.stack([_at_one_half(each, scores, held) for each in (outcome, final)])
+            del held, scores  # Or the next round's would be made beside them.
             if isinstance(final, Labels) and self.search.population is not None:
                 final = final.restated(self.search.population)
             if round_ < len(plan.test):
