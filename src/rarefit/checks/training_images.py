@@ -30,7 +30,7 @@ def training_table(images: pd.DataFrame, updated: Model | None = None) -> dict[s
     """The run's table, if these images have any hash. An `updated` model's own images stay in it."""
     rows = images.groupby("patient")["row"].transform("nunique")
     patients = images["patient"].where(rows <= max(3, images["row"].nunique() / 3))  # Not a placeholder.
-    table = images.assign(image=images["name"], patient=patients)[_COLUMNS].astype("str")
+    table = images.assign(image=images["name"], patient=patients)[_COLUMNS].astype("string")
     table = pd.concat([_read(updated), table], ignore_index=True) if updated else table
     return {TABLE: table} if table[["patient", "hash"]].notna().any(axis=None) else {}
 
