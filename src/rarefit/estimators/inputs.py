@@ -48,7 +48,7 @@ def device_for(X: Any, device: str) -> str:
 
 def in_precision_of(X: Any, coef: NDArray, intercept: NDArray) -> tuple[NDArray, NDArray]:
     """float32 for float32 data, unless its terms are so large that their rounding would show in a logit."""
-    first_rows = slice(max(2 * 10**5 // X.shape[1], 8))
+    first_rows = slice(max(10**6 // X.shape[1], 8))
     if X.dtype == np.float32 and (abs(X[first_rows]) @ np.abs(coef.T).astype(np.float32)).max() < 1e3:
         return coef.astype(np.float32), intercept.astype(np.float32)
     return coef, intercept
