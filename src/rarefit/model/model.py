@@ -88,8 +88,9 @@ class Model(Stored):
 
     def run_file(self, name: str) -> Path | None:
         """A file of the run folder that the model was opened from, if it has that file."""
-        in_folder = self.file and self.file.name == "model.json" and self.file.with_name(name).is_file()
-        return self.file.with_name(name) if self.file and in_folder else None
+        if self.file is None or self.file.name != "model.json":
+            return None
+        return path if (path := self.file.with_name(name)).is_file() else None
 
     @property
     def title(self) -> str:

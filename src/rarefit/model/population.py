@@ -70,7 +70,8 @@ def _parse(given: Sequence[str], names: Sequence[str]) -> np.ndarray:
         label, equals, number = item.rpartition("=")
         if equals and label not in names:
             raise RarefitError(f"--prevalence: {label!r} is not a label. They are {quoted(names, most=20)}.")
-        if shares.setdefault(label if equals else None, _share(number)) != _share(number):
+        share = _share(number)
+        if shares.setdefault(label if equals else None, share) != share:
             raise RarefitError(f"--prevalence {item!r} contradicts an earlier one. Give LABEL=P for each.")
     return np.array([shares.get(name, shares.get(None, np.nan)) for name in names])
 

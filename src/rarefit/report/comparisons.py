@@ -128,8 +128,7 @@ def subgroup_blocks(facts: Facts, results: SplitResults, gallery: Gallery) -> li
     where = f"by subgroup, {_SPLITS[results.split]}"
     caption = (
         "Small subgroups differ by chance alone, so compare the intervals and not just the estimates. "
-        "Patients "
-        "who are alike in a strong predictor, such as one age band, are also harder to tell apart."
+        "Patients who are alike in a strong predictor, such as one age band, are also harder to tell apart."
     )
     blocks: list[Element] = [
         *_finding(facts, results, subgroup_findings(results.measured)),

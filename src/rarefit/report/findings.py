@@ -55,8 +55,7 @@ def headline_sentence(facts: Facts, results: SplitResults) -> str:
         commonest = max(counts.prevalence for counts in results.counts.values())
         sentence = (
             f"The model names the right class in {percent(value)} of cases; always naming the "
-            "commonest class "
-            f"would get {percent(commonest)}."
+            f"commonest class would get {percent(commonest)}."
         )
         return sentence if low > commonest else f"{sentence} It is not clearly more accurate than that."
     sentence = (

@@ -245,8 +245,7 @@ def flag_columns(facts: Facts, counts: Any, split: str) -> SideBySide:
     if n_unflagged := counts.rows - (counts.tp + counts.fn + counts.fp + counts.tn):
         caption += (
             f" These counts omit {counted(n_unflagged, 'row')} of folds whose model gave everyone the "
-            "same risk, "
-            "and so had no threshold."
+            "same risk, and so had no threshold."
         )
     confusion = Table("Confusion matrix", ["Truth", "Flagged", "Not flagged"], rows, caption.strip())
     return SideBySide([Paragraph(text, title="What the flags mean"), confusion])

@@ -13,7 +13,8 @@ from rarefit.notes import RarefitError
 
 _CELLS_WORTH_A_GPU = 10**7
 _SMALL_PRODUCT = 10**6  # multiplications
-_MOST_TILED_PROBLEMS, _NARROWEST_TILED = 48, 97
+_MOST_TILED_PROBLEMS = 48
+NARROW = 96  # Up to this width, copies are stored by column, where products run faster without tiles.
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _tiles(X: Any, n_problems: int) -> NDArray:
     With few problems, BLAS spends most of a product repacking X, but it multiplies small matrices in place.
     """
     height = _SMALL_PRODUCT // max(n_problems * X.shape[1], 1) // 16 * 16
-    pays = 1 < n_problems <= _MOST_TILED_PROBLEMS and X.shape[1] >= _NARROWEST_TILED
+    pays = 1 < n_problems <= _MOST_TILED_PROBLEMS and X.shape[1] > NARROW
     if not (isinstance(X, np.ndarray) and pays and 32 <= height <= len(X)):
         return np.empty(0)
     return X[: len(X) // height * height].reshape(-1, height, X.shape[1])

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.solver.backend import Backend, all_sparse, dense
+from rarefit.solver.backend import NARROW, Backend, all_sparse, dense
 from rarefit.solver.problems import Problems, Targets, same_columns
 
-NARROW = 96  # Up to this width, copies are stored by column, where products run faster.
 _BLOCK_BYTES = 2**22
 _WORK_WORTH_A_BLOCK = 5 * 10**5
 _FEWEST_ROWS = 192
@@ -66,7 +65,7 @@ class RowBlock:
         self.rows = rows + first_row if first_row else rows
         self._kept = source.read(rows) if source.keep else None
         own = targets.take(rows)
-        self.weight = np.broadcast_to(1.0, len(rows)) if own.weight is None else own.weight
+        self.weight = np.ones(len(rows)) if own.weight is None else own.weight
 
         self.touched_targets: Any
         if own.classes is None:

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarefit.solver.backend import Backend, backward, forward, gram, with_ones
-from rarefit.solver.blocks import NARROW, RowBlock
+from rarefit.solver.backend import NARROW, Backend, backward, forward, gram, with_ones
+from rarefit.solver.blocks import RowBlock
 from rarefit.solver.problems import Problems
 
 _CELLS_AT_ONCE = 2**18
@@ -92,7 +92,7 @@ def survey(
     (sums, squares, other), sides = np.zeros((3, width)), np.zeros((2, *shape))
     for block in blocks:
         xp, get, X = block.backend.xp, block.backend.get, block.features()
-        weight = block.backend.put(block.weight.copy())
+        weight = block.backend.put(block.weight)
         # Squaring a few rows at a time keeps the squares in cache.
         height = max(_CELLS_AT_ONCE // 4 // max(width, 1), 8) if isinstance(X, np.ndarray) else X.shape[0]
         for start in range(0, X.shape[0], height):
@@ -117,7 +117,7 @@ def second_moments(blocks: list[RowBlock], stride: int, probes: NDArray | None) 
     sums, total = np.zeros(()), 0.0
     for block in blocks:
         put, get = block.backend.put, block.backend.get
-        X, weight = block.features()[::stride], put(block.weight[::stride].copy())
+        X, weight = block.features()[::stride], put(block.weight[::stride])
         product = gram(X, weight**0.5) if probes is None else backward(X, forward(X, put(probes)) * weight)
         moments += get(product)  # In place, since fresh memory for so large a matrix costs more than the sum.
         sums, total = sums + get(weight @ X), total + float(weight.sum())

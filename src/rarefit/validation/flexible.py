@@ -74,7 +74,7 @@ class Flexible:
         straight = [None if self._straight is None else self._straight[place, outputs] for place in places]
         chosen = self._columns(drawn, straight)
         # Binned beforehand, or each thread would bin every column for itself.
-        threads.each(self.binned.__getitem__, sorted({j for columns in chosen for j in columns}))
+        list(threads.map(self.binned.__getitem__, set().union(*chosen) - self.binned.keys()))
 
         def fit(batch: list[int]) -> list[_Fit]:
             columns, samples, linears = chosen[batch[0]], [], []
